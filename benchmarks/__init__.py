@@ -1,0 +1,1 @@
+"""Each module compares one part of tinyship with its peers in a single run."""

@@ -1,0 +1,1 @@
+"""The server, by feature: releases, fleet, rollouts, audit, keys, auth and console."""
