@@ -1,0 +1,3 @@
+from tinyship.main import main
+
+main()
