@@ -51,11 +51,13 @@ def key(number: int, default: Any = dataclasses.MISSING) -> Any:
 
 
 def encode(value: Any) -> bytes:
-    return dumps(_writer(type(value))(value))
+    hint: Any = type(value)
+    return dumps(_writer(hint)(value))
 
 
 def decode(kind: type[T], data: bytes) -> T:
-    value: T = _reader(kind, kind.__name__)(loads(data))
+    hint: Any = kind
+    value: T = _reader(hint, kind.__name__)(loads(data))
     return value
 
 
