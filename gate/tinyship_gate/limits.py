@@ -1,0 +1,16 @@
+"""How much the gate takes on. Past these figures it refuses at once; below them its work is linear."""
+
+MAX_MODEL_BYTES = 64 * 2**20
+MAX_SUBGRAPHS = 1024
+MAX_TENSORS = 65_536
+MAX_OPERATORS = 32_768
+MAX_TABLES = 400_000
+MAX_RANK = 8
+# Kernels count elements and bytes in a signed 32-bit int.
+MAX_TENSOR_BYTES = 2**31 - 1
+MAX_CALL_DEPTH = 32
+MAX_INTERFACE_TENSORS = 1024
+
+MAX_PROFILE_BYTES = 2**20
+MAX_TOGETHER = 8
+MAX_FINDINGS_PER_CODE = 20

@@ -1,0 +1,122 @@
+"""A model as plain objects: what the reader returns and the rules see. Every index is already resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Types that are absent here (string, resource, variant) have no fixed size.
+TYPE_BITS = {
+    **dict.fromkeys(["int2"], 2),
+    **dict.fromkeys(["int4", "uint4"], 4),
+    **dict.fromkeys(["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"], 8),
+    **dict.fromkeys(["int16", "uint16", "float16", "bfloat16"], 16),
+    **dict.fromkeys(["int32", "uint32", "float32"], 32),
+    **dict.fromkeys(["int64", "uint64", "float64", "complex64"], 64),
+    **dict.fromkeys(["complex128"], 128),
+}
+_NOT_IN_NUMPY = frozenset(
+    ["int2", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "bfloat16", "string", "resource", "variant"]
+)
+
+
+@dataclass(slots=True)
+class Quantization:
+    """One scale for the tensor, or one for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    subgraph: int
+    index: int
+    name: str
+    type: str  # the schema's name in lower case, which is also NumPy's: "int8", "float32"
+    shape: tuple[int, ...]
+    signature: tuple[int, ...]  # the shape with -1 for dynamic dimensions; often empty
+    elements: int
+    quantization: Quantization | None  # None unless it has a scale
+    variable: bool
+    buffer: int
+    offset: int  # where its constant data starts in the file
+    length: int  # bytes of constant data; 0 for an activation
+    file: bytes = field(repr=False)
+
+    @property
+    def constant(self) -> bool:
+        return self.length > 0
+
+    @property
+    def size(self) -> int:
+        """Bytes that its shape and type call for."""
+        return (self.elements * TYPE_BITS.get(self.type, 0) + 7) // 8
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """A flat, read-only view of the constant data; raw bytes for a type that NumPy lacks."""
+        import numpy as np  # here, so that reports and profiles load without it
+
+        if self.type in _NOT_IN_NUMPY:
+            return np.frombuffer(self.file, np.uint8, self.length, self.offset)
+        count = min(self.elements, self.length * 8 // TYPE_BITS[self.type])
+        return np.frombuffer(self.file, self.type, max(count, 0), self.offset)
+
+    @property
+    def where(self) -> str:
+        return _within(self.subgraph, f"tensor {self.index}" + (f" {quoted(self.name)}" if self.name else ""))
+
+
+@dataclass(slots=True, eq=False)
+class Operator:
+    subgraph: int
+    index: int
+    name: str  # "CONV_2D", or the custom code such as "SignalWindow"
+    custom: bool
+    version: int
+    inputs: list[Tensor | None]  # None for an omitted input
+    outputs: list[Tensor]
+    intermediates: list[Tensor]
+    options_type: str | None  # "Conv2DOptions"; None when the operator carries no options
+    options: dict[str, Any]  # by the schema's field names, with its defaults; empty without options
+    custom_options: bytes
+
+    @property
+    def where(self) -> str:
+        return _within(
+            self.subgraph, f"operator {self.index} {quoted(self.name) if self.custom else self.name}"
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Subgraph:
+    index: int
+    tensors: list[Tensor]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+
+@dataclass(slots=True, eq=False)
+class Model:
+    data: bytes = field(repr=False)
+    subgraphs: list[Subgraph]
+    metadata: list[tuple[str, memoryview]]  # name and contents, in the file's order
+
+    @property
+    def operators(self) -> list[Operator]:
+        return [operator for subgraph in self.subgraphs for operator in subgraph.operators]
+
+
+def quoted(name: str) -> str:
+    """A name from the file, made short and printable. Converters put the telling part last."""
+    return repr(name if len(name) <= 60 else "..." + name[-57:])
+
+
+def _within(subgraph: int, place: str) -> str:
+    return f"subgraph {subgraph}, {place}" if subgraph else place
