@@ -1,0 +1,1 @@
+"""Who may call the operator API: named tokens, each with one role."""

@@ -1,0 +1,1 @@
+"""From upload to signature: profiles, the gate, jobs for workers, verdicts and patches."""

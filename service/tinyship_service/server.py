@@ -1,0 +1,48 @@
+"""What every feature works on: settings, database, blobs, broker and clock."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from sqlalchemy.orm import Session
+from tinyship_worker.blobs import Blobs
+from tinyship_worker.broker import Broker
+
+from tinyship_service.database import Transaction, connect
+from tinyship_service.limits import RateLimit
+from tinyship_service.settings import Settings
+
+COORDINATOR = "coordinator"  # the actor of whatever happens by itself
+
+
+class Server:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.engine = connect(settings.database)
+        self.enrolments = RateLimit(settings.enrolments_per_minute, "enrolments")
+        self.failed_logins = RateLimit(settings.failed_logins_per_minute, "failed logins")
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return Blobs(self.settings.blobs)
+
+    @cached_property
+    def broker(self) -> Broker:
+        return Broker(self.settings.broker)
+
+    def read(self) -> Session:
+        return Session(self.engine)
+
+    @contextmanager
+    def write(self, actor: str) -> Iterator[Transaction]:
+        """Commits when the block ends, then runs `afterwards`. Never open one inside another."""
+        with Transaction(self.engine, actor, self.clock()) as tx:
+            yield tx
+            tx.finish()
+        for action in tx.afterwards:
+            action()
+
+    def close(self) -> None:
+        self.engine.dispose()
