@@ -6,6 +6,8 @@ from tinyship_gate.record import Record
 
 Severity = Literal["error", "warning", "note"]
 
+CONVERT_AGAIN = "Convert the model again from its source, and check any tool that edits the file afterwards."
+
 
 class Finding(Record):
     code: str

@@ -4,7 +4,8 @@ MAX_MODEL_BYTES = 64 * 2**20
 MAX_SUBGRAPHS = 1024
 MAX_TENSORS = 65_536
 MAX_OPERATORS = 32_768
-MAX_TABLES = 400_000
+MAX_OTHER_TABLES = 131_072  # of each kind: buffers, operator codes, metadata entries
+MAX_GRAPH_BYTES = 16 * 2**20  # names, shapes, scales and indices: everything but the weights
 MAX_RANK = 8
 # Kernels count elements and bytes in a signed 32-bit int.
 MAX_TENSOR_BYTES = 2**31 - 1

@@ -18,6 +18,16 @@ TYPE_BITS = {
     **dict.fromkeys(["int64", "uint64", "float64", "complex64"], 64),
     **dict.fromkeys(["complex128"], 128),
 }
+CALLEE_OPTIONS: dict[str | None, tuple[str, ...]] = {
+    "CallOnceOptions": ("init_subgraph_index",),
+    "IfOptions": ("then_subgraph_index", "else_subgraph_index"),
+    "WhileOptions": ("cond_subgraph_index", "body_subgraph_index"),
+    "StableHLOCompositeOptions": ("decomposition_subgraph_index",),
+    "StablehloWhileOptions": ("cond_subgraph_index", "body_subgraph_index"),
+    **{f"Stablehlo{name}Options": ("body_subgraph_index",) for name in ("Reduce", "ReduceWindow")},
+    "StablehloScatterOptions": ("update_computation_subgraph_index",),
+    "StablehloSortOptions": ("comparator_subgraph_index",),
+}
 _NOT_IN_NUMPY = frozenset(
     ["int2", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "bfloat16", "string", "resource", "variant"]
 )
@@ -85,12 +95,18 @@ class Operator:
     options_type: str | None  # "Conv2DOptions"; None when the operator carries no options
     options: dict[str, Any]  # by the schema's field names, with its defaults; empty without options
     custom_options: bytes
+    legacy_code: bool = False  # its code stands only in the schema's deprecated field
 
     @property
     def where(self) -> str:
         return _within(
             self.subgraph, f"operator {self.index} {quoted(self.name) if self.custom else self.name}"
         )
+
+    @property
+    def callees(self) -> list[int]:
+        """The subgraphs that it runs, in the order in which it first runs them."""
+        return [self.options[key] for key in CALLEE_OPTIONS.get(self.options_type, ())]
 
 
 @dataclass(slots=True, eq=False)

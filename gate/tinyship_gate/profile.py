@@ -24,7 +24,7 @@ class ProfileError(ValueError):
 def _name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,62}", name):
         raise ValueError(
-            f"{name!r} is no name: use up to 63 of a-z, 0-9, '_', '.' and '-', starting with a letter or digit"
+            f"{name!r} is no name: use up to 63 of a-z, 0-9, '_', '.' and '-', a letter or digit first"
         )
     return name
 
@@ -87,7 +87,7 @@ class Profile(Record):
     arena_margin: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.1
     together: tuple[Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_TOGETHER)], ...] = ()
     # With no model listed, the profile takes any.
-    models: dict[Name, Slot] = {}
+    models: dict[Name, Slot] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

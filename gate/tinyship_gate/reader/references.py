@@ -1,0 +1,200 @@
+"""Turns verified tables into a `Model`, checking every index on the way."""
+
+from math import prod
+
+from tinyship_gate.findings import CONVERT_AGAIN, Finding, Malformed, error
+from tinyship_gate.limits import MAX_RANK
+from tinyship_gate.model import Model, Operator, Quantization, Subgraph, Tensor
+from tinyship_gate.reader.verifier import ABSENT, Row
+from tinyship_gate.schema import BUILTIN_OPERATORS, TENSOR_TYPES, UNIONS
+
+_SCHEMA_VERSION = 3
+_NO_DATA = (0, 0)
+_NEWER = "The file is damaged, or its converter is newer than this gate. Convert it again."
+_INLINE = "Convert with the weights inside the file; a device gets that one file only."
+
+
+class Reading:
+    """A model without its unreadable operators, the tensors that no rule may trust, and the reasons."""
+
+    def __init__(self, data: bytes, root: Row) -> None:
+        _require_parts(root)
+        self.findings: list[Finding] = []
+        self.unsound: set[Tensor] = set()
+        self._data, self._root = data, root
+        self._unclaimed = len(data)
+        self._custom_options: dict[tuple[int, int], bytes] = {}
+        self._buffers = [self._buffer(index, row) for index, row in enumerate(root["buffers"])]
+        self._claim(sum(length for _, length in set(self._buffers)))
+        subgraphs = [self._subgraph(index, row) for index, row in enumerate(root["subgraphs"])]
+        self.model = Model(data, subgraphs, self._metadata())
+        self._signatures()
+
+    def _refuse(self, code: str, where: str, message: str, fix: str = CONVERT_AGAIN) -> None:
+        # One fault repeated across a huge file needs no more room than this.
+        if len(self.findings) < 1000:
+            self.findings.append(error(code, where, message, fix))
+
+    def _exists(self, index: int, count: int, kind: str, where: str) -> bool:
+        if not 0 <= index < count:
+            self._refuse("index-out-of-range", where, f"It refers to {kind} {index}, but there are {count}.")
+        return 0 <= index < count
+
+    def _claim(self, length: int) -> None:
+        """Distinct byte vectors fit in the file side by side, unless they overlap."""
+        self._unclaimed -= length
+        if self._unclaimed < 0:
+            raise Malformed(
+                error("structure-overlap", "model.buffers", "The buffers overlap.", CONVERT_AGAIN)
+            )
+
+    def _buffer(self, index: int, row: Row) -> tuple[int, int]:
+        if row["offset"] > 1:
+            message = f"Its {row['size']:,} bytes lie outside the FlatBuffer, where TFLM does not look."
+            self._refuse("data-outside-model", f"buffer {index}", message, _INLINE)
+        span: tuple[int, int] | None = row["data"]
+        return span if span and span[1] else _NO_DATA
+
+    def _subgraph(self, index: int, row: Row) -> Subgraph:
+        tensors = [self._tensor(index, position, tensor) for position, tensor in enumerate(row["tensors"])]
+        inputs, outputs = (
+            [
+                tensors[i]
+                for i in row[side]
+                if self._exists(i, len(tensors), "tensor", f"subgraph {index} {side}")
+            ]
+            for side in ("inputs", "outputs")
+        )
+        operators = (
+            self._operator(index, i, operator, tensors) for i, operator in enumerate(row["operators"])
+        )
+        return Subgraph(index, tensors, inputs, outputs, [operator for operator in operators if operator])
+
+    def _tensor(self, subgraph: int, index: int, row: Row) -> Tensor:
+        shape, code, buffer, scaled = row["shape"], row["type"], row["buffer"], row["quantization"]
+        known_type, known_buffer = 0 <= code < len(TENSOR_TYPES), buffer < len(self._buffers)
+        offset, length = self._buffers[buffer] if known_buffer else _NO_DATA
+        quantization = None
+        if scaled and scaled["scale"]:
+            quantization = Quantization(scaled["scale"], scaled["zero_point"], scaled["quantized_dimension"])
+        tensor = Tensor(
+            subgraph,
+            index,
+            row["name"],
+            TENSOR_TYPES[code] if known_type else "unknown",
+            shape,
+            row["shape_signature"],
+            prod(shape) if len(shape) <= MAX_RANK else 0,
+            quantization,
+            row["is_variable"],
+            buffer,
+            offset,
+            length,
+            self._data,
+        )
+        if not known_type:
+            self._refuse("tensor-type", tensor.where, f"The schema has no tensor type {code}.", _NEWER)
+        elif not known_buffer:
+            self._exists(buffer, len(self._buffers), "buffer", tensor.where)
+        elif len(shape) > MAX_RANK:
+            message = f"It has {len(shape)} dimensions, and the limit is {MAX_RANK}."
+            self._refuse("limit-exceeded", tensor.where, message, "Merge some of its dimensions.")
+        elif row["external_buffer"]:
+            self._refuse("data-outside-model", tensor.where, "Its data is in an external buffer.", _INLINE)
+        elif row["sparsity"] is not None:
+            fix = "Convert without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
+            self._refuse("tensor-sparse", tensor.where, "It is sparse, and TFLM would read it as dense.", fix)
+        elif scaled and scaled["details"] is not None and scaled["details_type"] > 1:
+            message = f"It uses {UNIONS['QuantizationDetails'][scaled['details_type']]}, which TFLM ignores."
+            self._refuse("quantization-kind", tensor.where, message, "Quantize per tensor or per channel.")
+        else:
+            return tensor
+        self.unsound.add(tensor)
+        return tensor
+
+    def _operator(self, subgraph: int, index: int, row: Row, tensors: list[Tensor]) -> Operator | None:
+        operator = Operator(subgraph, index, "", False, 1, [], [], [], None, {}, b"")
+        known = len(self.findings)
+        if self._name(operator, row["opcode_index"]):
+            self._options(operator, row)
+        inputs, outputs, intermediates = row["inputs"], row["outputs"], row["intermediates"]
+        wrong = [i for i in inputs if not -1 <= i < len(tensors)]
+        wrong += [i for i in outputs + intermediates if not 0 <= i < len(tensors)]
+        if wrong:
+            self._exists(wrong[0], len(tensors), "tensor", operator.where)
+        if wrong or known != len(self.findings) or known >= 1000:
+            return None
+        operator.inputs = [tensors[i] if i >= 0 else None for i in inputs]
+        operator.outputs = [tensors[i] for i in outputs]
+        operator.intermediates = [tensors[i] for i in intermediates]
+        return operator
+
+    def _name(self, operator: Operator, index: int) -> bool:
+        codes = self._root["operator_codes"]
+        if index >= len(codes):
+            return self._exists(index, len(codes), "operator code", operator.where.rstrip())
+        row = codes[index]
+        code = max(row["builtin_code"], row["deprecated_builtin_code"])
+        name = BUILTIN_OPERATORS[code] if 0 <= code < len(BUILTIN_OPERATORS) else ""
+        operator.custom = name == "CUSTOM"
+        # Interpreters look a custom code up as a C string. Resolvers hold no names this long.
+        operator.name = row["custom_code"][:200].partition("\0")[0] if operator.custom else name
+        operator.version, operator.legacy_code = row["version"], row["builtin_code"] != code
+        if operator.name and name != "PLACEHOLDER_FOR_GREATER_OP_CODES":
+            return True
+        message = (
+            "Its custom code is empty." if operator.custom else f"The schema has no builtin operator {code}."
+        )
+        self._refuse("operator-unknown", operator.where.rstrip(), message, _NEWER)
+        return False
+
+    def _options(self, operator: Operator, row: Row) -> None:
+        for key, union in ("builtin_options2", "BuiltinOptions2"), ("builtin_options", "BuiltinOptions"):
+            if row[key] is not None:
+                operator.options_type, operator.options = UNIONS[union][row[f"{key}_type"]], row[key]
+        for callee in operator.callees:
+            self._exists(callee, len(self._root["subgraphs"]), "subgraph", operator.where)
+        if row["large_custom_options_offset"] > 1:
+            message = "Its custom options lie outside the FlatBuffer, where TFLM does not look."
+            self._refuse("data-outside-model", operator.where, message, _INLINE)
+        if (span := row["custom_options"]) and not operator.custom:
+            self._refuse("structure-union", operator.where, "This builtin operator carries custom options.")
+        elif span:
+            if span not in self._custom_options:
+                self._claim(span[1])
+                self._custom_options[span] = self._data[span[0] : span[0] + span[1]]
+            operator.custom_options = self._custom_options[span]
+
+    def _metadata(self) -> list[tuple[str, memoryview]]:
+        for index in self._root["metadata_buffer"]:
+            self._exists(index, len(self._buffers), "buffer", "model.metadata_buffer")
+        entries = []
+        for index, row in enumerate(self._root["metadata"]):
+            if self._exists(row["buffer"], len(self._buffers), "buffer", f"model.metadata[{index}]"):
+                offset, length = self._buffers[row["buffer"]]
+                entries.append((row["name"], memoryview(self._data)[offset : offset + length]))
+        return entries
+
+    def _signatures(self) -> None:
+        subgraphs = self.model.subgraphs
+        for index, row in enumerate(self._root["signature_defs"]):
+            where = f"model.signature_defs[{index}]"
+            if self._exists(row["subgraph_index"], len(subgraphs), "subgraph", where):
+                for entry in (*row["inputs"], *row["outputs"]):
+                    count = len(subgraphs[row["subgraph_index"]].tensors)
+                    self._exists(entry["tensor_index"], count, "tensor", where)
+
+
+def _require_parts(root: Row) -> None:
+    """The schema marks nothing as required, but TFLM follows these without looking."""
+    if root["version"] != _SCHEMA_VERSION:
+        message = f"The schema version is {root['version']}, and interpreters read only {_SCHEMA_VERSION}."
+        raise Malformed(error("schema-version", "model.version", message, CONVERT_AGAIN))
+    missing = [f"model.{part}" for part in ("subgraphs", "buffers") if not root[part]]
+    for index, row in enumerate(root["subgraphs"]):
+        parts = ("tensors", "inputs", "outputs")
+        missing += [f"model.subgraphs[{index}].{part}" for part in parts if row[part] is ABSENT]
+    if missing:
+        raise Malformed(
+            *(error("structure-missing", part, "It is missing.", CONVERT_AGAIN) for part in missing)
+        )
