@@ -1,0 +1,85 @@
+"""What a runtime adapter is given, and what it promises."""
+
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+from tinyship_device.runtime.tensors import Array, TensorInfo
+from tinyship_protocol.documents import Runtime
+from tinyship_protocol.failures import Failure, ProtocolError
+
+_PACKAGES = {Runtime.TFLM: "tflite_micro", Runtime.LITERT: "ai_edge_litert"}
+
+
+class InferenceError(RuntimeError):
+    """The model gave no answer."""
+
+
+class NoModel(InferenceError):
+    """Nothing runs under this name: no release has arrived yet, or the agent has stopped."""
+
+
+class NoOutputYet(InferenceError):
+    """A streaming model took the input, and needs more before it answers. This counts as no error."""
+
+
+class HeldBank(Protocol):
+    """A bank that nobody can erase or write until `release` is called."""
+
+    @property
+    def path(self) -> Path | None:
+        """A file that starts with the model and may be longer; None where the flash has no such file."""
+
+    @property
+    def size(self) -> int:
+        """The model's length in bytes."""
+
+    def read(self) -> bytes:
+        """The model."""
+
+    def fileno(self) -> int:
+        """The descriptor that carries the hold, where there is a `path`."""
+
+    def release(self) -> None: ...
+
+
+class Adapter(Protocol):
+    """One interpreter on one bank. Only one thread at a time may call it."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Copies of the outputs, for inputs of exactly the model's types and shapes."""
+
+    def destroy(self) -> None:
+        """Return only once the interpreter is proved gone; else raise BANK_IN_USE, and may be called again."""
+
+
+# From a bank and an arena size. Whatever it raises but BANK_IN_USE, it has left no interpreter behind.
+Build = Callable[[HeldBank, int], Adapter]
+
+
+def installed() -> tuple[Runtime, ...]:
+    """The runtimes that this Python has, found without importing any."""
+    return tuple(runtime for runtime, package in _PACKAGES.items() if find_spec(package))
+
+
+def builder(runtime: Runtime) -> Build:
+    if not find_spec(_PACKAGES[runtime]):
+        package = _PACKAGES[runtime].replace("_", "-")
+        raise ProtocolError(Failure.LOAD_FAILED, f"the model needs {runtime.name}: install {package}")
+    build: Build = import_module(f"{__package__}.{runtime.name.lower()}").Interpreter
+    return build
+
+
+def prove_gone(native: "weakref.ref[Any]") -> None:
+    """The native object's destructor has run once a weak reference to it is dead."""
+    if native() is not None:
+        gc.collect()  # a reference cycle may be all that keeps it
+    if native() is not None:
+        raise ProtocolError(Failure.BANK_IN_USE, "something in this process still holds the old interpreter")

@@ -1,0 +1,75 @@
+"""A model's inputs and outputs, and the conversion between the application's values and theirs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    scale: float = 0.0  # 0 unless it is quantized
+    zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "iu":  # old converters leave scales on float tensors
+            object.__setattr__(self, "scale", 0.0)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+    def accept(self, value: ArrayLike) -> Array:
+        """`value` in this tensor's type and shape. Whatever could be meant in two ways is a ValueError."""
+        array = self._shaped(np.asarray(value))
+        if array.dtype == self.dtype:
+            return array
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"the model takes {self}, not {array.dtype}")
+        if self.scale:
+            return self._quantized(array)
+        with np.errstate(invalid="ignore", over="ignore"):
+            converted = array.astype(self.dtype)
+        if self.dtype.kind in "biu" and not np.array_equal(converted, array):
+            raise ValueError(f"the model takes {self} with no quantization, which cannot hold these values")
+        return converted
+
+    def real(self, array: Array) -> Array:
+        """What a quantized tensor's integers stand for."""
+        if not self.scale:
+            return array
+        real = array.astype(np.float32)
+        real -= self.zero_point
+        real *= self.scale
+        return real
+
+    def _shaped(self, array: Array) -> Array:
+        if array.shape == self.shape:
+            return array
+        # A flat array or a missing batch has one reading; any other shape is probably transposed.
+        lengths = tuple(length for length in self.shape if length != 1)
+        if array.squeeze().shape not in (lengths, (np.prod(lengths),)):
+            raise ValueError(f"the model takes {self}, not the shape {list(array.shape)}")
+        return array.reshape(self.shape)
+
+    def _quantized(self, array: Array) -> Array:
+        if array.dtype.kind != "f":
+            raise ValueError(
+                f"the model takes {self}, not {array.dtype}: "
+                f"pass floats to have them quantized, or {self.dtype} values that already are"
+            )
+        # Single precision, as on a microcontroller, cannot hold the ends of a 32-bit range.
+        steps = np.array(array, np.float32 if self.dtype.itemsize < 4 else np.float64)
+        steps /= self.scale
+        np.rint(steps, out=steps)
+        steps += self.zero_point
+        limits = np.iinfo(self.dtype)
+        np.minimum(np.maximum(steps, limits.min, out=steps), limits.max, out=steps)
+        if np.isnan(steps).any():
+            raise ValueError("the input holds NaN, which cannot be quantized")
+        return steps.astype(self.dtype)
