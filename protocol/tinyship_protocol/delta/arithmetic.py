@@ -1,0 +1,42 @@
+"""The format's arithmetic. It is all on integers, so that every device computes the same bytes.
+
+Elements of every type, floats too, are held as signed 64-bit integers.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinyship_protocol.delta.layout import Element
+
+Integers = NDArray[np.int64]
+
+INTEGER_ONE = 1 << 16
+FLOAT_ONE = 0x3F800000
+_FRACTION = (1 << 23) - 1
+
+
+def load(data: bytes, element: Element) -> Integers:
+    return np.frombuffer(data, f"<i{element.width}").astype(np.int64)
+
+
+def store(values: Integers, element: Element) -> bytes:
+    """The low bits of each value: sums wrap around."""
+    return values.astype(f"<i{element.width}").tobytes()
+
+
+def predict(source: Integers, element: Element, gain: int) -> Integers:
+    """The source times a gain, which is given as its distance from one."""
+    if gain == 0:
+        return source
+    if element is Element.FLOAT32:
+        return _float_product(source, FLOAT_ONE + gain)
+    return (source * (INTEGER_ONE + gain) + INTEGER_ONE // 2) >> 16
+
+
+def _float_product(floats: Integers, factor: int) -> Integers:
+    """IEEE multiplication without its special cases. A wrong prediction costs bytes, never correctness."""
+    product = (floats & _FRACTION | 1 << 23) * (factor & _FRACTION | 1 << 23)
+    carry = product >> 47
+    significand = ((product >> (22 + carry)) + 1) >> 1
+    exponent = (floats >> 23) + (factor >> 23) + carry - 128
+    return np.where(floats == 0, 0, (exponent << 23) + significand)

@@ -1,0 +1,61 @@
+"""Reading what is added to a prediction, in each of the forms that it can take."""
+
+import numpy as np
+
+from tinyship_protocol.delta.arithmetic import Integers
+from tinyship_protocol.delta.cursor import MAX_VARINT_BYTES, Cursor
+from tinyship_protocol.delta.layout import PLANE_GROUP, SPARSE, VARINTS, PatchError
+
+
+def read_residuals(cursor: Cursor, form: int, count: int) -> Integers:
+    if form < VARINTS:
+        folded = _planes(cursor, form, count)
+    elif form == VARINTS:
+        folded = _varints(cursor, count)
+    else:
+        folded = _sparse(cursor, form - SPARSE, count)
+    return (folded >> 1) ^ -(folded & 1)
+
+
+def _planes(cursor: Cursor, planes: int, count: int) -> Integers:
+    data = np.frombuffer(cursor.take(planes * count), np.uint8)
+    groups, rest = divmod(count, PLANE_GROUP)
+    whole = count - rest
+    words = np.zeros((count, 4), np.uint8)
+    grouped = data[: whole * planes].reshape(groups, planes, PLANE_GROUP)
+    words[:whole, :planes] = grouped.transpose(0, 2, 1).reshape(whole, planes)
+    words[whole:, :planes] = data[whole * planes :].reshape(planes, rest).T
+    return words.view("<u4").ravel().astype(np.int64)
+
+
+def _varints(cursor: Cursor, count: int) -> Integers:
+    # Each unfinished varint has at least one more byte, so this never takes too much.
+    data, missing = b"", count
+    while missing and len(data) <= MAX_VARINT_BYTES * count:
+        piece = cursor.take(missing)
+        data += piece
+        missing -= len(piece.translate(None, _CONTINUED))
+    digits = np.frombuffer(data, np.uint8).astype(np.int64)
+    lengths = np.diff(np.flatnonzero(digits < 0x80), prepend=-1)
+    if missing or lengths.max(initial=0) > MAX_VARINT_BYTES:
+        raise PatchError(f"a residual has more than {MAX_VARINT_BYTES} bytes")
+    starts = np.cumsum(lengths) - lengths
+    places = np.arange(len(digits)) - np.repeat(starts, lengths)
+    values: Integers = np.add.reduceat((digits & 0x7F) << 7 * places, starts)
+    return values & 0xFFFFFFFF
+
+
+_CONTINUED = bytes(range(0x80, 0x100))
+
+
+def _sparse(cursor: Cursor, bits: int, count: int) -> Integers:
+    changes = cursor.varint()
+    if not 0 < changes <= count:
+        raise PatchError(f"a run of {count} numbers claims {changes} changes")
+    tokens = _varints(cursor, changes)
+    places = np.cumsum((tokens >> bits) + 1) - 1
+    if places[-1] >= count:
+        raise PatchError("a change lies past the end of its run")
+    folded = np.zeros(count, np.int64)
+    folded[places] = (tokens & ((1 << bits) - 1)) + 1
+    return folded
