@@ -1,8 +1,9 @@
 """Everything that a deployment can set, as `TINYSHIP_*` environment variables."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tinyship_gate.limits import MAX_MODEL_BYTES
@@ -13,7 +14,7 @@ class Settings(BaseSettings):
         env_prefix="TINYSHIP_", env_ignore_empty=True, hide_input_in_errors=True
     )
 
-    data: Path = Path("tinyship-data")
+    data: Annotated[Path, AfterValidator(Path.resolve)] = Path("tinyship-data")
     host: str = "127.0.0.1"
     port: int = Field(8470, ge=0, le=65535)
 

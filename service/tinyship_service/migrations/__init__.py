@@ -1,5 +1,6 @@
 """Brings a database up to this version's schema. Several processes may try at once."""
 
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
@@ -26,13 +27,14 @@ def upgrade(engine: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", str(HERE).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if engine.dialect.name == "sqlite":
+        with closing(engine.raw_connection()) as raw:
+            raw.cursor().execute("PRAGMA journal_mode=WAL")  # readers then never wait for the writer
     with engine.execution_options(writing=True).begin() as connection:
         lock(connection, "migrations")
         found = MigrationContext.configure(connection).get_current_revision()
         if found is not None and found not in known:
-            raise Conflict(
-                f"The database is from a newer tinyship (schema {found}). Upgrade tinyship; nothing was changed."
-            )
+            raise Conflict(f"The database is from a newer tinyship (schema {found}). Upgrade tinyship.")
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
         if connection.scalar(select(RevisionRow.id)) is None:

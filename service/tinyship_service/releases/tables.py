@@ -107,8 +107,8 @@ class JobRow(Table):
     runtime: Mapped[str | None]
     content: Mapped[dict[str, Any]]
     attempts: Mapped[int]
-    due_at: Mapped[float] = mapped_column(index=True)  # when to send it again
-    worker: Mapped[str | None]
+    sent_at: Mapped[float]
+    due_at: Mapped[float]  # when to send it again, unless a worker says by then that it holds it
     trouble: Mapped[str | None]
 
 

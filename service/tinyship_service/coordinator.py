@@ -1,0 +1,70 @@
+"""The coordinator: takes workers' answers, signs, and does the periodic duties. Two may run at once."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from tinyship_worker.jobs import DeltaResult, JobFailed, Message, SmokeResult, WorkerAlive
+
+from tinyship_service.audit import sequencer
+from tinyship_service.keys import upkeep
+from tinyship_service.releases import jobs, transfers, verdicts
+from tinyship_service.rollouts import coordinator as rollouts
+from tinyship_service.server import Server
+
+log = logging.getLogger(__name__)
+
+Duty = Callable[[Server], object]
+
+# Each duty, and the seconds between its runs.
+DUTIES: dict[Duty, float] = {
+    rollouts.step: 0.5,
+    sequencer.step: 0.25,
+    upkeep.step: 1,
+    verdicts.sign_approved: 1,
+    jobs.send_again: 1,
+    transfers.request_wanted: 5,
+}
+
+
+def take(server: Server, message: Message) -> None:
+    match message:
+        case SmokeResult():
+            verdicts.take(server, message)
+        case DeltaResult():
+            transfers.take(server, message)
+        case JobFailed():
+            verdicts.take_failure(server, message)
+        case WorkerAlive():
+            jobs.heard_from(server, message)
+
+
+def listen(server: Server) -> None:
+    """An answer that is lost here is only late: its job is still owed, and is sent again."""
+    for message in server.broker.receive(timeout=0.5):
+        take(server, message)
+
+
+def run(server: Server, stop: threading.Event) -> None:
+    """A thread for each duty, so that a slow one or a broker that is down holds up no other."""
+    threads = [
+        threading.Thread(target=_repeat, args=(server, duty, pause, stop))
+        for duty, pause in {listen: 0, **DUTIES}.items()
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _repeat(server: Server, duty: Duty, pause: float, stop: threading.Event) -> None:
+    failing = False
+    while not stop.is_set():
+        try:
+            duty(server)
+            failing = False
+        except Exception:
+            if not failing:  # an outage is one line in the log, not one a second
+                log.exception("%s.%s failed, and is tried again", duty.__module__, duty.__name__)
+            failing = True
+        stop.wait(max(pause, 1) if failing else pause)
