@@ -7,8 +7,8 @@ from tinyship_protocol import names
 
 _PATTERNS_IN_WORDS = {
     f"^{names.NAME}$": "use up to 63 of a-z, 0-9, '_', '.' and '-', starting with a letter or digit",
-    f"^{names.VERSION}$": "use up to 63 letters, digits, '_', '.', '+' and '-', starting with a letter or digit",
-    f"^{names.DEVICE_ID}$": "use up to 64 letters, digits, '_', '.', ':' and '-', starting with a letter or digit",
+    f"^{names.VERSION}$": "use up to 63 letters, digits, '_', '.', '+' and '-', with no sign first",
+    f"^{names.DEVICE_ID}$": "use up to 64 letters, digits, '_', '.', ':' and '-', with no sign first",
 }
 
 

@@ -59,7 +59,7 @@ class Connection:
     def stream(
         self, method: str, path: str, params: Json | None = None, **body: Any
     ) -> Iterator[httpx2.Response]:
-        """A successful response, not yet read. `body` is `json=` or `content=`; None parameters are left out."""
+        """A successful response, not yet read. `body` is `json=` or `content=`."""
         given = {name: value for name, value in (params or {}).items() if value is not None}
         try:
             with self._http.stream(method, path, params=given, **body) as response:

@@ -130,7 +130,7 @@ def contract(session: Session, model: str, profile: str) -> Contract | None:
 
 
 def security_version(session: Session, model: str, epoch: int) -> int:
-    """The number that a new release inherits. A revoked release counts, since devices may have confirmed it."""
+    """The number that a new release inherits. A revoked one counts: devices may have confirmed it."""
     signed = ReleaseRow.model == model, ReleaseRow.epoch == epoch, ReleaseRow.document_id.is_not(None)
     return session.scalar(select(func.max(ReleaseRow.security_version)).where(*signed)) or 0
 

@@ -61,7 +61,7 @@ def set_profile(server: Server, actor: str, toml: bytes) -> ProfileChange:
         raise Invalid(str(cause)) from None
     if len(profile.models) > MAX_MODELS:
         raise Invalid(
-            f"A device holds at most {MAX_MODELS} models, and this profile lists {len(profile.models)}."
+            f"A device holds at most {MAX_MODELS} models; this profile lists {len(profile.models)}."
         )
     with server.write(actor) as tx:
         tx.lock("releases")

@@ -88,7 +88,7 @@ def approve(tx: Transaction, release_id: int) -> catalog.ReleaseDetail:
     if release.approved_by is None:
         if release.status != Status.CHECKING or not release.unrunnable:
             raise Conflict(
-                f"{release.label} does not wait for approval. Only a model that no worker can run does."
+                f"{release.label} does not wait for approval, as a model that no worker can run does."
             )
         release.approved_by = tx.actor
         record_about(tx, Event.RELEASE_APPROVED, release, unrunnable=release.unrunnable)
