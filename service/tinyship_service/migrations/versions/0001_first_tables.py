@@ -1,0 +1,261 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+INT = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "evaluations",
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("min_accuracy", sa.Double(), nullable=True),
+        sa.Column("max_error", sa.Double(), nullable=True),
+        sa.Column("max_drop", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("model", name=op.f("pk_evaluations")),
+    )
+    op.create_table(
+        "keys",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("asked_by", sa.Text(), nullable=False),
+        sa.Column("public_key", sa.LargeBinary(), nullable=True),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.Column("path", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_keys")),
+    )
+    op.create_table(
+        "log_checkpoints",
+        sa.Column("size", INT, autoincrement=False, nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("trust_version", INT, nullable=False),
+        sa.Column("signed_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("size", name=op.f("pk_log_checkpoints")),
+    )
+    op.create_table(
+        "log_entries",
+        sa.Column("position", INT, autoincrement=False, nullable=False),
+        sa.Column("entry", sa.LargeBinary(), nullable=False),
+        sa.Column("hashes", sa.LargeBinary(), nullable=False),
+        sa.Column("time", sa.Text(), nullable=False),
+        sa.Column("reached", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("version", sa.Text(), nullable=True),
+        sa.Column("profile", sa.Text(), nullable=True),
+        sa.Column("release", sa.Text(), nullable=True),
+        sa.Column("sha256", sa.Text(), nullable=True),
+        sa.Column("device", sa.Text(), nullable=True),
+        sa.Column("rollout", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("position", name=op.f("pk_log_entries")),
+    )
+    op.create_index(
+        "ix_log_entries_actor",
+        "log_entries",
+        ["actor", "position"],
+        unique=False,
+        sqlite_where=sa.text('"actor" IS NOT NULL'),
+        postgresql_where=sa.text('"actor" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_device",
+        "log_entries",
+        ["device", "position"],
+        unique=False,
+        sqlite_where=sa.text('"device" IS NOT NULL'),
+        postgresql_where=sa.text('"device" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_event",
+        "log_entries",
+        ["event", "position"],
+        unique=False,
+        sqlite_where=sa.text('"event" IS NOT NULL'),
+        postgresql_where=sa.text('"event" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_model",
+        "log_entries",
+        ["model", "position"],
+        unique=False,
+        sqlite_where=sa.text('"model" IS NOT NULL'),
+        postgresql_where=sa.text('"model" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_profile",
+        "log_entries",
+        ["profile", "position"],
+        unique=False,
+        sqlite_where=sa.text('"profile" IS NOT NULL'),
+        postgresql_where=sa.text('"profile" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_reached",
+        "log_entries",
+        ["reached", "position"],
+        unique=False,
+        sqlite_where=sa.text('"reached" IS NOT NULL'),
+        postgresql_where=sa.text('"reached" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_release",
+        "log_entries",
+        ["release", "position"],
+        unique=False,
+        sqlite_where=sa.text('"release" IS NOT NULL'),
+        postgresql_where=sa.text('"release" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_rollout",
+        "log_entries",
+        ["rollout", "position"],
+        unique=False,
+        sqlite_where=sa.text('"rollout" IS NOT NULL'),
+        postgresql_where=sa.text('"rollout" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_sha256",
+        "log_entries",
+        ["sha256", "position"],
+        unique=False,
+        sqlite_where=sa.text('"sha256" IS NOT NULL'),
+        postgresql_where=sa.text('"sha256" IS NOT NULL'),
+    )
+    op.create_index(
+        "ix_log_entries_version",
+        "log_entries",
+        ["version", "position"],
+        unique=False,
+        sqlite_where=sa.text('"version" IS NOT NULL'),
+        postgresql_where=sa.text('"version" IS NOT NULL'),
+    )
+    op.create_table(
+        "log_pending",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("entry", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_log_pending")),
+    )
+    op.create_table(
+        "profiles",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("content", sa.JSON(), nullable=False),
+        sa.Column("updated_by", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_profiles")),
+    )
+    op.create_table(
+        "revision",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("number", INT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_revision")),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("secret_sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("name", name=op.f("uq_tokens_name")),
+        sa.UniqueConstraint("secret_sha256", name=op.f("uq_tokens_secret_sha256")),
+    )
+    op.create_table(
+        "transfers",
+        sa.Column("model_sha256", sa.Text(), nullable=False),
+        sa.Column("base_sha256", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=True),
+        sa.Column("size", INT, nullable=True),
+        sa.Column("related", sa.Boolean(), nullable=True),
+        sa.PrimaryKeyConstraint("model_sha256", "base_sha256", name=op.f("pk_transfers")),
+    )
+    op.create_table(
+        "trust",
+        sa.Column("version", INT, autoincrement=False, nullable=False),
+        sa.Column("fingerprint", sa.LargeBinary(), nullable=False),
+        sa.Column("signed", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("version", name=op.f("pk_trust")),
+        sa.UniqueConstraint("fingerprint", name=op.f("uq_trust_fingerprint")),
+    )
+    op.create_table(
+        "trust_imports",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("signed", sa.LargeBinary(), nullable=False),
+        sa.Column("asked_by", sa.Text(), nullable=False),
+        sa.Column("distrust_from", INT, nullable=True),
+        sa.Column("decided_at", sa.Double(), nullable=True),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.Column("signed_again", sa.JSON(), nullable=False),
+        sa.Column("revoked", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_trust_imports")),
+    )
+    op.create_table(
+        "workers",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("runtimes", sa.JSON(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_workers")),
+    )
+    op.create_table(
+        "releases",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("size", INT, nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("epoch", INT, nullable=False),
+        sa.Column("security_version", INT, nullable=False),
+        sa.Column("meta", sa.JSON(), nullable=False),
+        sa.Column("uploaded_by", sa.Text(), nullable=False),
+        sa.Column("uploaded_at", sa.Double(), nullable=False),
+        sa.Column("decided_at", sa.Double(), nullable=True),
+        sa.Column("report", sa.LargeBinary(), nullable=False),
+        sa.Column("unrunnable", sa.JSON(), nullable=False),
+        sa.Column("approved_by", sa.Text(), nullable=True),
+        sa.Column("unfit", sa.Text(), nullable=True),
+        sa.Column("revoked_because", sa.Text(), nullable=True),
+        sa.Column("document_id", sa.LargeBinary(), nullable=True),
+        sa.Column("document", sa.LargeBinary(), nullable=True),
+        sa.Column("key_id", sa.Text(), nullable=True),
+        sa.Column("model_signature", sa.LargeBinary(), nullable=True),
+        sa.Column("log_index", INT, nullable=True),
+        sa.ForeignKeyConstraint(["profile"], ["profiles.name"], name=op.f("fk_releases_profile")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_releases")),
+        sa.UniqueConstraint("document_id", name=op.f("uq_releases_document_id")),
+    )
+    op.create_index(op.f("ix_releases_model"), "releases", ["model"], unique=False)
+    op.create_index(op.f("ix_releases_sha256"), "releases", ["sha256"], unique=False)
+    op.create_index(
+        "uq_releases_version",
+        "releases",
+        ["model", "version", "profile"],
+        unique=True,
+        sqlite_where=sa.text("status != 'rejected'"),
+        postgresql_where=sa.text("status != 'rejected'"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("release_id", INT, nullable=True),
+        sa.Column("runtime", sa.Text(), nullable=True),
+        sa.Column("content", sa.JSON(), nullable=False),
+        sa.Column("attempts", INT, nullable=False),
+        sa.Column("sent_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["release_id"], ["releases.id"], name=op.f("fk_jobs_release_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
+        sa.UniqueConstraint("release_id", name=op.f("uq_jobs_release_id")),
+    )
