@@ -1,0 +1,13 @@
+"""Putting a change on the record."""
+
+from typing import Any
+
+from tinyship_protocol.log import entries
+from tinyship_service.audit.events import Event
+from tinyship_service.audit.tables import PendingRow
+from tinyship_service.database import Transaction
+
+
+def record(tx: Transaction, event: Event, /, **details: Any) -> None:
+    """The entry commits with the change or not at all. It costs one plain insert and takes no lock."""
+    tx.add(PendingRow(entry=entries.encode(tx.now, tx.actor, event, details)))

@@ -1,0 +1,1 @@
+"""Signing keys and the trust documents that name them: where they are kept, used and replaced."""

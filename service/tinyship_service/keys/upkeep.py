@@ -1,0 +1,7 @@
+"""The coordinator's part of rotation."""
+
+from tinyship_service.server import Server
+
+
+def step(server: Server) -> None:
+    """Make the keys that were asked for, and put imported trust documents in force."""
