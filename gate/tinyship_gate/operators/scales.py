@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tinyship_gate.model import Tensor
+from tinyship_gate.operators.fused import RELU6, RELU_N1_TO_1
 from tinyship_gate.operators.node import Node
 from tinyship_gate.operators.refusal import Refusal, Undecidable
 
@@ -111,7 +112,8 @@ def require_multiplier(node: Node, multiplier: float, least: float, most: float)
 
 def require_clamp(node: Node) -> None:
     """A fused activation's bounds are quantized to int32."""
-    if node.options["fused_activation_function"] > 1 and scale_of(node, node.output)[0] < 6.001 / 2**31:
+    bounded = node.options.get("fused_activation_function") in (RELU_N1_TO_1, RELU6)
+    if bounded and scale_of(node, node.output)[0] < 6.001 / 2**31:
         raise misquantized(node, node.output, "has a scale too small to express its activation's bounds")
 
 
