@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator
 
 from tinyship_gate.findings import Finding, error
-from tinyship_gate.model import quoted
+from tinyship_gate.model import INTEGER_RANGES, quoted
 from tinyship_gate.record import Record
 from tinyship_gate.schema import TENSOR_TYPES
 from tinyship_gate.spelling import known
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from tinyship_gate.report import Report
 
 _NEW_FIRMWARE = "or ship firmware that expects it, under a profile that states the new contract."
-_RANGES = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
-_WIDEST_RANGE = (-(2**31), 2**31 - 1)
 
 
 def _of_a_known_type(spec: TensorSpec) -> TensorSpec:
@@ -111,5 +109,5 @@ def _within_one_step(old: TensorSpec, new: TensorSpec) -> bool:
     step = old.scale * 1.0001  # scales are float32, and a shift of exactly one step is allowed
     return all(
         abs((value - new.zero_point) * new.scale - (value - old.zero_point) * old.scale) <= step
-        for value in _RANGES.get(old.type, _WIDEST_RANGE)
+        for value in INTEGER_RANGES[old.type]
     )

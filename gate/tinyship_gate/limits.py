@@ -9,7 +9,10 @@ MAX_GRAPH_BYTES = 16 * 2**20  # names, shapes, scales and indices: everything bu
 MAX_RANK = 8
 # Kernels count elements and bytes in a signed 32-bit int.
 MAX_TENSOR_BYTES = 2**31 - 1
+MAX_ACTIVATION_BYTES = 2**30  # alive at one time
 MAX_CALL_DEPTH = 32
+MAX_INLINED_OPERANDS = 2**20  # with each subgraph counted at every call, as TFLM's planner does
+MAX_OPERAND_BYTES = 2**32  # constants, counted at each use
 MAX_INTERFACE_TENSORS = 1024
 
 MAX_PROFILE_BYTES = 2**20

@@ -28,6 +28,12 @@ CALLEE_OPTIONS: dict[str | None, tuple[str, ...]] = {
     "StablehloScatterOptions": ("update_computation_subgraph_index",),
     "StablehloSortOptions": ("comparator_subgraph_index",),
 }
+INTEGER_RANGES = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (2, 4, 8, 16, 32)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (4, 8, 16)},
+    # Interpreters keep a zero point in a signed 32-bit int, whatever the tensor's type.
+    **dict.fromkeys(["uint32", "int64", "uint64"], (-(2**31), 2**31 - 1)),
+}
 _NOT_IN_NUMPY = frozenset(
     ["int2", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "bfloat16", "string", "resource", "variant"]
 )
@@ -40,6 +46,7 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int
+    vectors: dict[str, tuple[int, int]]  # file offset and count of "scale", and of "min" and "max" if present
 
 
 @dataclass(slots=True, eq=False)

@@ -132,11 +132,17 @@ def parse_profile(data: bytes) -> Profile:
             f"The profile is larger than {MAX_PROFILE_BYTES // 2**20} MiB. Is it the right file?"
         )
     try:
-        return Profile.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+        settings = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ProfileError("The profile is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+    except (ValueError, RecursionError) as cause:
         raise ProfileError(f"The profile is not valid TOML: {cause}") from None
+    return validated(settings)
+
+
+def validated(settings: dict[str, Any]) -> Profile:
+    try:
+        return Profile.model_validate(settings)
     except ValidationError as cause:
         raise ProfileError("The profile is not valid: " + "; ".join(map(_mistake, cause.errors()))) from None
 

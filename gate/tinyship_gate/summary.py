@@ -22,14 +22,13 @@ class TensorSpec(Record):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "TensorSpec":
-        # Old converters leave scales on float tensors, where they mean nothing.
-        quantization = tensor.quantization if "int" in tensor.type else None
+        quantization = tensor.quantization
         return cls(
             name=tensor.name[-200:],
             type=tensor.type,
             shape=tensor.shape,
             scale=quantization.scales[0] if quantization else None,
-            zero_point=quantization.zero_points[0] if quantization and quantization.zero_points else 0,
+            zero_point=quantization.zero_points[0] if quantization else 0,
         )
 
     def __str__(self) -> str:

@@ -21,19 +21,23 @@ class Reading:
         _require_parts(root)
         self.findings: list[Finding] = []
         self.unsound: set[Tensor] = set()
+        self._faults = 0
         self._data, self._root = data, root
         self._unclaimed = len(data)
         self._custom_options: dict[tuple[int, int], bytes] = {}
         self._buffers = [self._buffer(index, row) for index, row in enumerate(root["buffers"])]
         self._claim(sum(length for _, length in set(self._buffers)))
         subgraphs = [self._subgraph(index, row) for index, row in enumerate(root["subgraphs"])]
+        # Whether the flow of data can be followed: nothing was left out, and every constant was found.
+        self.whole = not self._faults
         self.model = Model(data, subgraphs, self._metadata())
         self._signatures()
 
     def _refuse(self, code: str, where: str, message: str, fix: str = CONVERT_AGAIN) -> None:
         # One fault repeated across a huge file needs no more room than this.
-        if len(self.findings) < 1000:
+        if self._faults < 1000:
             self.findings.append(error(code, where, message, fix))
+        self._faults += 1
 
     def _exists(self, index: int, count: int, kind: str, where: str) -> bool:
         if not 0 <= index < count:
@@ -74,14 +78,21 @@ class Reading:
         shape, code, buffer, scaled = row["shape"], row["type"], row["buffer"], row["quantization"]
         known_type, known_buffer = 0 <= code < len(TENSOR_TYPES), buffer < len(self._buffers)
         offset, length = self._buffers[buffer] if known_buffer else _NO_DATA
+        type_name = TENSOR_TYPES[code] if known_type else "unknown"
         quantization = None
-        if scaled and scaled["scale"]:
-            quantization = Quantization(scaled["scale"], scaled["zero_point"], scaled["quantized_dimension"])
+        # Old converters leave scales on float tensors, where they mean nothing.
+        if scaled and (scales := scaled["scale"]) and "int" in type_name:
+            zero_points = scaled["zero_point"]
+            if len(zero_points) == 1:  # to save space, one zero point may stand for all channels
+                zero_points *= len(scales)
+            quantization = Quantization(
+                scales, zero_points, scaled["quantized_dimension"], scaled["float_vectors"]
+            )
         tensor = Tensor(
             subgraph,
             index,
-            row["name"],
-            TENSOR_TYPES[code] if known_type else "unknown",
+            row["name"] or "",
+            type_name,
             shape,
             row["shape_signature"],
             prod(shape) if len(shape) <= MAX_RANK else 0,
@@ -114,7 +125,7 @@ class Reading:
 
     def _operator(self, subgraph: int, index: int, row: Row, tensors: list[Tensor]) -> Operator | None:
         operator = Operator(subgraph, index, "", False, 1, [], [], [], None, {}, b"")
-        known = len(self.findings)
+        faults = self._faults
         if self._name(operator, row["opcode_index"]):
             self._options(operator, row)
         inputs, outputs, intermediates = row["inputs"], row["outputs"], row["intermediates"]
@@ -122,7 +133,7 @@ class Reading:
         wrong += [i for i in outputs + intermediates if not 0 <= i < len(tensors)]
         if wrong:
             self._exists(wrong[0], len(tensors), "tensor", operator.where)
-        if wrong or known != len(self.findings) or known >= 1000:
+        if self._faults > faults:
             return None
         operator.inputs = [tensors[i] if i >= 0 else None for i in inputs]
         operator.outputs = [tensors[i] for i in outputs]
@@ -138,7 +149,7 @@ class Reading:
         name = BUILTIN_OPERATORS[code] if 0 <= code < len(BUILTIN_OPERATORS) else ""
         operator.custom = name == "CUSTOM"
         # Interpreters look a custom code up as a C string. Resolvers hold no names this long.
-        operator.name = row["custom_code"][:200].partition("\0")[0] if operator.custom else name
+        operator.name = (row["custom_code"] or "")[:200].partition("\0")[0] if operator.custom else name
         operator.version, operator.legacy_code = row["version"], row["builtin_code"] != code
         if operator.name and name != "PLACEHOLDER_FOR_GREATER_OP_CODES":
             return True
@@ -172,7 +183,7 @@ class Reading:
         for index, row in enumerate(self._root["metadata"]):
             if self._exists(row["buffer"], len(self._buffers), "buffer", f"model.metadata[{index}]"):
                 offset, length = self._buffers[row["buffer"]]
-                entries.append((row["name"], memoryview(self._data)[offset : offset + length]))
+                entries.append((row["name"] or "", memoryview(self._data)[offset : offset + length]))
         return entries
 
     def _signatures(self) -> None:
@@ -192,7 +203,7 @@ def _require_parts(root: Row) -> None:
         raise Malformed(error("schema-version", "model.version", message, CONVERT_AGAIN))
     missing = [f"model.{part}" for part in ("subgraphs", "buffers") if not root[part]]
     for index, row in enumerate(root["subgraphs"]):
-        parts = ("tensors", "inputs", "outputs")
+        parts = ("tensors",) if index else ("tensors", "inputs", "outputs")
         missing += [f"model.subgraphs[{index}].{part}" for part in parts if row[part] is ABSENT]
     if missing:
         raise Malformed(

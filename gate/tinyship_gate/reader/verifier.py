@@ -24,7 +24,7 @@ class _Absent(tuple[()]):
 
 ABSENT = _Absent()
 
-_EMPTY = {"string": "", "vector": ABSENT, "tables": ABSENT}
+_EMPTY = {"vector": ABSENT, "tables": ABSENT}
 _VTABLE_BYTES = {
     name: 6 + 2 * max((slot for _, slot, _, _ in row), default=-1) for name, row in TABLES.items()
 }
@@ -125,6 +125,8 @@ class _Walk:
                     raise self.exhausted()
                 if kind == "vector":
                     row[name] = unpack_from(f"<{count}{detail}", data, first)
+                    if detail == "f":
+                        row.setdefault("float_vectors", {})[name] = first, count
                 elif kind == "tables":
                     row[name] = self.tables(detail, first, count)
                 elif end == size or data[end]:
