@@ -1,0 +1,1 @@
+"""The worker: runs untrusted models in a sandbox and builds deltas. It holds no keys and no database."""
