@@ -3,16 +3,28 @@
 Elements of every type, floats too, are held as signed 64-bit integers.
 """
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tinyship_protocol.delta.layout import Element
 
 Integers = NDArray[np.int64]
+OneOrMany = TypeVar("OneOrMany", int, Integers)
 
 INTEGER_ONE = 1 << 16
 FLOAT_ONE = 0x3F800000
 _FRACTION = (1 << 23) - 1
+
+
+def fold(value: OneOrMany) -> OneOrMany:
+    """0, -1, 1, -2 ... become 0, 1, 2, 3 ..."""
+    return (value << 1) ^ (value >> 63)
+
+
+def unfold(value: OneOrMany) -> OneOrMany:
+    return (value >> 1) ^ -(value & 1)
 
 
 def load(data: bytes, element: Element) -> Integers:

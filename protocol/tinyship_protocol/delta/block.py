@@ -2,18 +2,15 @@
 
 import io
 import lzma
-import zlib
 from collections.abc import Callable
 
-from tinyship_protocol.delta.arithmetic import load, predict, store
+from tinyship_protocol.delta.arithmetic import load, predict, store, unfold
 from tinyship_protocol.delta.cursor import Cursor
 from tinyship_protocol.delta.layout import (
     LZMA_FILTER,
     MAX_BLOCK_BYTES,
     RECENT_FLOATS,
     SEEK,
-    WINDOW_BITS,
-    Coder,
     Element,
     PatchError,
     Run,
@@ -26,23 +23,17 @@ ReadBase = Callable[[int, int], bytes]
 
 def unpack(patch: Cursor) -> bytes:
     """The runs of the patch's next block."""
-    length, coder = divmod(patch.varint(), 4)
+    length, packed = divmod(patch.varint(), 2)
     if not 0 < length <= MAX_BLOCK_BYTES:
         raise PatchError(f"a block claims {length} bytes, and the format allows 1 to {MAX_BLOCK_BYTES}")
-    if coder > max(Coder):
-        raise PatchError(f"a block has the unknown coder {coder}")
-    packed = patch.take(length)
-    if coder == Coder.STORED:
-        return packed
-    stream = (
-        zlib.decompressobj(-WINDOW_BITS)
-        if coder == Coder.DEFLATE
-        else lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=[LZMA_FILTER])
-    )
+    payload = patch.take(length)
+    if not packed:
+        return payload
+    stream = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=[LZMA_FILTER])
     try:
-        runs = stream.decompress(packed, MAX_BLOCK_BYTES + 1)
-    except (zlib.error, lzma.LZMAError) as error:
-        raise PatchError(f"a block does not unpack ({error})") from None
+        runs = stream.decompress(payload, MAX_BLOCK_BYTES + 1)
+    except lzma.LZMAError:
+        raise PatchError("a block is not valid LZMA") from None
     if not 0 < len(runs) <= MAX_BLOCK_BYTES:
         raise PatchError(f"a block must unpack to between 1 and {MAX_BLOCK_BYTES} bytes")
     if not stream.eof or stream.unused_data:
@@ -51,7 +42,7 @@ def unpack(patch: Cursor) -> bytes:
 
 
 class Block:
-    """All of a decoder's state, which starts afresh with each block. `start` and `limit` are output offsets."""
+    """A decoder's state, which starts afresh with each block. `start` and `limit` are output offsets."""
 
     def __init__(self, runs: bytes, start: int, limit: int, read_base: ReadBase, base_size: int) -> None:
         self._runs = Cursor(io.BytesIO(runs).read, "a run")
@@ -88,23 +79,25 @@ class Block:
 
     def _numbers(self, count: int) -> bytes:
         mode = self._runs.take(1)[0]
-        element, source, form = Element(mode & 3), mode >> 2 & 3, mode >> 4
+        element, source, form = Element(mode & 3), Source(mode >> 2 & 3), mode >> 4
         length = self._room_for(count * element.width)
-        if source == Source.NONE:
+        if source is Source.NONE:
             values = read_residuals(self._runs, form, count)
+            # A float keeps its sign apart already, and folding would smear it over the exponent.
+            values = values if element is Element.FLOAT32 else unfold(values)
         else:
-            origin = load(self._source(source, length), element)
-            values = predict(origin, element, self._runs.signed()) + read_residuals(self._runs, form, count)
+            values = predict(load(self._source(source, length), element), element, self._runs.signed())
+            values = values + unfold(read_residuals(self._runs, form, count))
         piece = store(values, element)
         if element is Element.FLOAT32:
             self._recent = (self._recent + piece)[-4 * RECENT_FLOATS :]
         return piece
 
-    def _source(self, source: int, length: int) -> bytes:
-        if source == Source.BASE:
+    def _source(self, source: Source, length: int) -> bytes:
+        if source is Source.BASE:
             return self._base(length)
-        if source != Source.RECENT:
-            raise PatchError(f"a run has the unknown source {source}")
+        if source is Source.ELSEWHERE:
+            return self._base(length, self._runs.signed())
         distance = 4 * self._runs.varint()
         if not length <= distance <= len(self._recent):
             raise PatchError("a run reads outside the recent floats")
@@ -117,8 +110,8 @@ class Block:
             raise PatchError(f"a run writes past byte {self._limit}, where its block must end")
         return length
 
-    def _base(self, length: int) -> bytes:
-        offset = self._position + self._shift
+    def _base(self, length: int, distance: int = 0) -> bytes:
+        offset = self._position + self._shift + distance
         if not 0 <= offset <= self._base_size - length:
             raise PatchError(f"a run reads outside the base, which has {self._base_size} bytes")
         return self._read_base(offset, length)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tinyship_protocol.delta.arithmetic import unfold
 from tinyship_protocol.delta.layout import PatchError
 
 Read = Callable[[int], bytes]
@@ -37,5 +38,4 @@ class Cursor:
         raise PatchError(f"{self._what} holds a number of more than {MAX_VARINT_BYTES} bytes")
 
     def signed(self) -> int:
-        value = self.varint()
-        return (value >> 1) ^ -(value & 1)
+        return unfold(self.varint())

@@ -11,17 +11,9 @@ RESTART_INTERVAL = 64 * 1024  # No block crosses a multiple of this in the outpu
 MAX_BLOCK_BYTES = 4 * RESTART_INTERVAL  # For a block's runs, whether packed or unpacked.
 
 # These three decide how much RAM a decoder needs.
-WINDOW_BITS = 12
+LZMA_FILTER = {"id": lzma.FILTER_LZMA1, "dict_size": 4096, "lc": 1, "lp": 0, "pb": 0}
 PLANE_GROUP = 512
 RECENT_FLOATS = 512
-
-LZMA_FILTER = {"id": lzma.FILTER_LZMA1, "dict_size": 1 << WINDOW_BITS, "lc": 0, "lp": 0, "pb": 0}
-
-
-class Coder(IntEnum):
-    STORED = 0
-    DEFLATE = 1
-    LZMA = 2
 
 
 class Run(IntEnum):
@@ -48,13 +40,14 @@ class Element(IntEnum):
 class Source(IntEnum):
     NONE = 0
     BASE = 1
-    RECENT = 2
+    ELSEWHERE = 2  # In the base, away from the run's own counterpart.
+    RECENT = 3
 
 
-# How residuals are written. Forms 0 to 4 are that many byte planes, and SPARSE + n has n-bit values.
-VARINTS = 5
-SPARSE = 5
-MAX_SPARSE_BITS = 10
+# How residuals are written. A form up to MAX_PLANES is that many byte planes. A higher one is a list of
+# changes, each of `form - MAX_PLANES` bits.
+MAX_PLANES = 4
+MAX_CHANGE_BITS = 11
 
 
 class PatchError(Exception):

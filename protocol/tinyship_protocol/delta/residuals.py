@@ -4,17 +4,14 @@ import numpy as np
 
 from tinyship_protocol.delta.arithmetic import Integers
 from tinyship_protocol.delta.cursor import MAX_VARINT_BYTES, Cursor
-from tinyship_protocol.delta.layout import PLANE_GROUP, SPARSE, VARINTS, PatchError
+from tinyship_protocol.delta.layout import MAX_PLANES, PLANE_GROUP, PatchError
+
+_CONTINUED = bytes(range(0x80, 0x100))
 
 
 def read_residuals(cursor: Cursor, form: int, count: int) -> Integers:
-    if form < VARINTS:
-        folded = _planes(cursor, form, count)
-    elif form == VARINTS:
-        folded = _varints(cursor, count)
-    else:
-        folded = _sparse(cursor, form - SPARSE, count)
-    return (folded >> 1) ^ -(folded & 1)
+    """Unsigned, as they are written."""
+    return _planes(cursor, form, count) if form <= MAX_PLANES else _changes(cursor, form - MAX_PLANES, count)
 
 
 def _planes(cursor: Cursor, planes: int, count: int) -> Integers:
@@ -45,10 +42,7 @@ def _varints(cursor: Cursor, count: int) -> Integers:
     return values & 0xFFFFFFFF
 
 
-_CONTINUED = bytes(range(0x80, 0x100))
-
-
-def _sparse(cursor: Cursor, bits: int, count: int) -> Integers:
+def _changes(cursor: Cursor, bits: int, count: int) -> Integers:
     changes = cursor.varint()
     if not 0 < changes <= count:
         raise PatchError(f"a run of {count} numbers claims {changes} changes")
@@ -56,6 +50,6 @@ def _sparse(cursor: Cursor, bits: int, count: int) -> Integers:
     places = np.cumsum((tokens >> bits) + 1) - 1
     if places[-1] >= count:
         raise PatchError("a change lies past the end of its run")
-    folded = np.zeros(count, np.int64)
-    folded[places] = (tokens & ((1 << bits) - 1)) + 1
-    return folded
+    residuals = np.zeros(count, np.int64)
+    residuals[places] = (tokens & ((1 << bits) - 1)) + 1
+    return residuals
