@@ -77,7 +77,7 @@ def assemble(*parts, metadata=None):
     model.subgraphs = [_subgraph(graph, model, codes) for graph in graphs]
     model.operatorCodes = [_operator_code(*key) for key in codes]
     model.metadata = [
-        schema.MetadataT(name=name, buffer=_buffer(model, data)) for name, data in (metadata or {}).items()
+        schema.MetadataT(name=name, buffer=add_buffer(model, data)) for name, data in (metadata or {}).items()
     ]
     return model
 
@@ -97,7 +97,8 @@ class _AlignedBuffer(schema.BufferT):
         return super().Pack(builder)
 
 
-def _buffer(model, data):
+def add_buffer(model, data):
+    """Append an aligned buffer to the object tree, and return its index."""
     model.buffers.append(_AlignedBuffer(data=np.frombuffer(data, np.uint8)))
     return len(model.buffers) - 1
 
@@ -125,7 +126,7 @@ def _tensor(t, model):
     packed = schema.TensorT(shape=list(t.shape), type=getattr(schema.TensorType, t.type.upper()), name=t.name)
     packed.isVariable, packed.shapeSignature = t.variable, t.signature
     if t.data is not None:
-        packed.buffer = _buffer(model, _nibbles(t.data) if t.type == "int4" else t.data.tobytes())
+        packed.buffer = add_buffer(model, _nibbles(t.data) if t.type == "int4" else t.data.tobytes())
     if t.scale is not None:
         scales = np.atleast_1d(t.scale).tolist()
         zero_points = t.zero_point if isinstance(t.zero_point, list) else [t.zero_point] * len(scales)

@@ -130,10 +130,10 @@ _CASTS = "int8|int16|int32|uint32|float32"
 
 RULES = {
     "ABS": _unary(5, _ALL, _abs_scales),
-    "CAST": Rule(8, "input > output", (f"{_CASTS}|bool > {_CASTS}",), same_shape),
+    "CAST": Rule(10, "input > output", (f"{_CASTS}|bool > {_CASTS}",), same_shape),
     "CEIL": _unary(1, "float32"),
-    "COS": _unary(1, "float32"),
-    "DEQUANTIZE": Rule(7, "input > output", ("int8|int16|uint8 > float32",), same_shape, _any_zero_point),
+    "COS": _unary(2, "float32"),
+    "DEQUANTIZE": Rule(10, "input > output", ("int8|int16|uint8 > float32",), same_shape, _any_zero_point),
     "ELU": _unary(1, "int8 float32", rescales),
     "EXP": _unary(2, "float32"),
     "FLOOR": _unary(1, "float32"),
@@ -154,7 +154,7 @@ RULES = {
     "LOGISTIC": _unary(3, _ALL, partial(_sigmoid_scales, int8_scale=2**-8, int8_zero_point=-128)),
     "NEG": _unary(1, "float32"),
     "QUANTIZE": Rule(
-        4,
+        6,
         "input > output",
         (
             "float32|int32 > int8|int16",
@@ -169,7 +169,7 @@ RULES = {
     "RELU6": _unary(3, _ALL, _relu6_scales),
     "ROUND": _unary(1, "float32"),
     "RSQRT": _unary(3, "int8 float32", rescales),
-    "SIN": _unary(1, "float32"),
+    "SIN": _unary(2, "float32"),
     "SOFTMAX": Rule(
         4,
         "input > output",

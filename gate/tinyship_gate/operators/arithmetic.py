@@ -130,7 +130,7 @@ RULES = {
     "FLOOR_DIV": _binary(3, "float32", _divisor),
     "FLOOR_MOD": _binary(2, "float32", _divisor),
     # GREATER also runs on int16, but with multipliers that it never sets.
-    "GREATER": _comparison(2),
+    "GREATER": _comparison(3),
     "GREATER_EQUAL": _comparison(3),
     "LESS": _comparison(3),
     "LESS_EQUAL": _comparison(2),

@@ -66,7 +66,7 @@ def _batch_matmul_scales(node: Node) -> None:
 
 RULES = {
     "BATCH_MATMUL": Rule(
-        4,
+        5,
         "left right > output",
         each("T T > T", "int8 float32 int16"),
         _batch_matmul,
@@ -75,7 +75,7 @@ RULES = {
         rank=5,
     ),
     "FULLY_CONNECTED": Rule(
-        14,
+        17,
         "input weights bias? > output",
         (
             "int8 int8|int4 int32 > int8",

@@ -55,8 +55,8 @@ def _post_process(node: Node) -> None:
         if output.elements < count:
             raise Refusal(
                 "operator-output-shape",
-                f"Its {node.name(output)} has shape {list(output.shape)}, but the kernel writes {count} values.",
-                "TFLM cannot resize outputs. Store the shapes [1, N, 4], [1, N], [1, N] and [1] in the model, "
+                f"Its {node.name(output)} has shape {list(output.shape)}, but gets {count} values.",
+                "TFLM cannot resize outputs. Store the shapes [1, N, 4], [1, N], [1, N] and [1], "
                 "where N is max_detections.",
             )
 

@@ -154,23 +154,23 @@ _GATHERED = each("T int32 > T", "int8 float32")
 
 RULES = {
     "DYNAMIC_UPDATE_SLICE": Rule(
-        4,
+        6,
         "input update start > output",
         each("T T int32|int64 > T", "int8 float32 int16 int32"),
         _update_slice,
         copies(0, 1),
     ),
     "EMBEDDING_LOOKUP": Rule(
-        5,
+        6,
         "indices table > output",
         ("int32 int8 > int8|float32", "int32 float32 > float32"),
         _embedding_lookup,
         _embedding_scales,
     ),
-    "GATHER": Rule(7, "input indices > output", _GATHERED, _gather, copies(0), "Gather?"),
-    "GATHER_ND": Rule(5, "input indices > output", _GATHERED, _gather_nd, copies(0)),
+    "GATHER": Rule(8, "input indices > output", _GATHERED, _gather, copies(0), "Gather?"),
+    "GATHER_ND": Rule(6, "input indices > output", _GATHERED, _gather_nd, copies(0)),
     "SLICE": Rule(
-        7,
+        8,
         "input begin size > output",
         each("T int32 int32 > T", _SLICED) + each("T int64 int64 > T", _SLICED),
         _slice,

@@ -94,7 +94,7 @@ _NUMBERS = "int8 float32 int16 int32"
 
 RULES = {
     "CONCATENATION": Rule(
-        6,
+        7,
         "input+ > output",
         each("T > T", f"{_NUMBERS} int64 bool"),
         _concatenation,
@@ -103,13 +103,13 @@ RULES = {
         takes_empty=True,
     ),
     "PACK": Rule(
-        4, "input+ > output", each("T > T", f"{_NUMBERS} int64"), _pack, copies(), "Pack", rank=MAX_RANK
+        5, "input+ > output", each("T > T", f"{_NUMBERS} int64"), _pack, copies(), "Pack", rank=MAX_RANK
     ),
     "SPLIT": Rule(
-        4, "axis input > output+", each("int32 T > T", _NUMBERS), _split, copies(1), "Split", rank=MAX_RANK
+        5, "axis input > output+", each("int32 T > T", _NUMBERS), _split, copies(1), "Split", rank=MAX_RANK
     ),
     "SPLIT_V": Rule(
-        2,
+        3,
         "input sizes axis > output+",
         each("T int32|int64 int32 > T", _NUMBERS),
         _split_v,
@@ -119,6 +119,6 @@ RULES = {
         takes_empty=True,
     ),
     "UNPACK": Rule(
-        5, "input > output+", each("T > T", _NUMBERS), _unpack, copies(0), "Unpack", rank=MAX_RANK
+        6, "input > output+", each("T > T", _NUMBERS), _unpack, copies(0), "Unpack", rank=MAX_RANK
     ),
 }

@@ -143,7 +143,7 @@ RULES = {
         1, "input axis > output", each("T int32 > T", "int8 float32 int16"), _expand_dims, copies(0)
     ),
     "FILL": Rule(
-        4,
+        5,
         "shape value > output",
         each("int32|int64|int16|int8 T > T", "int8 float32 int32"),
         _fill,
@@ -158,10 +158,10 @@ RULES = {
         "MirrorPad?",
     ),
     "PAD": Rule(
-        5, "input paddings value? > output", each("T int32 T > T", _PADDED), _pad, _pad_scales, rank=5
+        6, "input paddings value? > output", each("T int32 T > T", _PADDED), _pad, _pad_scales, rank=5
     ),
     "PADV2": Rule(
-        5, "input paddings value? > output", each("T int32 T > T", _PADDED), _pad, _pad_scales, rank=5
+        6, "input paddings value? > output", each("T int32 T > T", _PADDED), _pad, _pad_scales, rank=5
     ),
     "RESHAPE": Rule(
         1,
@@ -174,7 +174,7 @@ RULES = {
         takes_empty=True,
     ),
     "REVERSE_V2": Rule(
-        3,
+        4,
         "input axes > output",
         each("T int32 > T", "int8 float32 int16 int32 bool uint8 int64"),
         _reverse,
@@ -185,7 +185,7 @@ RULES = {
         2, "input > output", each("T > T", ANY_TYPE), _squeeze, copies(0), "Squeeze?", rank=MAX_RANK
     ),
     "TRANSPOSE": Rule(
-        7,
+        9,
         "input permutation > output",
         each("T int32 > T", "int8 float32 int16"),
         _transpose,

@@ -161,7 +161,7 @@ RULES = {
         "SVDF",
     ),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Rule(
-        5,
+        4,
         _LSTM_ROLES,
         (
             _lstm_types("int8", "int8", "int32", "int16"),

@@ -39,7 +39,8 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    # The highest version whose meaning the rule knows. TFLM itself ignores versions.
+    # The highest version that LiteRT defines. TFLM ignores versions, and the rest of the row refuses
+    # whatever a version adds that its kernel lacks.
     version: int
     # As "input filter bias? > output": ? may be omitted, + is one or more, and * is any number.
     roles: str

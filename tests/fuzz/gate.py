@@ -1,0 +1,136 @@
+"""Coverage-guided fuzzing of the static gate: `python -m tests.fuzz.gate --minutes 30` (needs atheris).
+
+The gate must never raise, and no model that it passes may crash TFLM. The run saves an example of each
+kind of finding and goes on; it exits 1 if either promise was broken.
+"""
+
+import argparse
+import hashlib
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["tinyship_gate"]):
+    from tinyship_gate.findings import Malformed
+    from tinyship_gate.profile import Profile
+    from tinyship_gate.reader import read
+    from tinyship_gate.static import check
+
+from benchmarks.corpus import SHARED
+from tests.gate.builder import build
+from tests.gate.operators.cases import valid_cases
+from tests.gate.operators.interpreters import ARENA_BYTES, Interpreter
+from tests.gate.operators.mutations import mutate
+
+LITERT = Profile(name="litert", runtime="litert")
+LARGEST_SEED = 8_000
+LARGEST_MODEL = 32_768
+FAILURES = ("exception", "crashed")
+
+
+class Run:
+    def __init__(self, folder, minutes):
+        self.findings = folder / "findings"
+        self.findings.mkdir(exist_ok=True)
+        self.deadline = time.monotonic() + minutes * 60
+        self.tflm = Interpreter()
+        self.counts, self.kinds, self.tried = Counter(), set(), set()
+
+    def test(self, data):
+        if time.monotonic() > self.deadline:
+            self.finish()
+        self.counts["checked"] += 1
+        report = check(data)
+        # The gate turns an exception of its own into this finding.
+        for finding in report.findings + check(data, LITERT).findings:
+            if finding.code == "gate-failed":
+                self.record("exception", finding.message, data)
+        if report.passed and report.sha256 not in self.tried:
+            self.tried.add(report.sha256)
+            self.invoke(data, report)
+
+    def invoke(self, data, report):
+        # Too small an arena crashes TFLM too, and finding the right size is the smoke test's job.
+        if sum(tensor.size for graph in read(data).subgraphs for tensor in graph.tensors) > ARENA_BYTES // 32:
+            self.counts["too large to run"] += 1
+            return
+        verdict, _, log = self.tflm.run(data)
+        if verdict == "ran":
+            self.counts["ran"] += 1
+            return
+        # No static check can rule these out: they depend on the input, and the gate warned of them.
+        if verdict == "crashed" and any(finding.code == "unchecked-operand" for finding in report.findings):
+            verdict = "crashed as warned"
+        operators = " ".join(sorted({operator.name for operator in report.summary.operators}))
+        self.record(verdict, f"{operators}: {log.strip().partition(chr(10))[0][:160]}", data)
+
+    def record(self, verdict, kind, data):
+        self.counts[verdict] += 1
+        if (verdict, kind) not in self.kinds:
+            self.kinds.add((verdict, kind))
+            path = (
+                self.findings / f"{verdict.replace(' ', '-')}-{hashlib.sha256(data).hexdigest()[:8]}.tflite"
+            )
+            path.write_bytes(data)
+            print(f"{verdict.upper()} {path.name} {kind}", flush=True)
+
+    def finish(self):
+        print(
+            "Finished:",
+            ", ".join(f"{name} {self.counts[name]}" for name in {**self.counts, **dict.fromkeys(FAILURES)}),
+        )
+        print(f"Examples are in {self.findings}", flush=True)
+        self.tflm.__exit__()
+        # libFuzzer has no way to return to its caller.
+        os._exit(any(self.counts[name] for name in FAILURES))
+
+
+def mutator(seeds):
+    def next_input(data, largest, seed):
+        chance = random.Random(seed)
+        if chance.random() < 0.2:
+            return atheris.Mutate(data, len(data) or 1)
+        # Coverage favours refused models, so keep coming back to valid ones.
+        if chance.random() < 0.4:
+            data = chance.choice(seeds)
+        try:
+            read(data)
+        except Malformed:
+            data = chance.choice(seeds)
+        try:
+            return mutate(data, chance)[:largest]
+        except Exception:  # the object API cannot write every odd model back
+            return data
+
+    return next_input
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument(
+        "--folder", type=Path, help="where to keep the corpus and findings (default: a new one)"
+    )
+    arguments = parser.parse_args()
+    folder = arguments.folder or Path(tempfile.mkdtemp(prefix="tinyship-fuzz-"))
+    corpus = folder / "corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    seeds = [build(*graphs) for graphs in valid_cases().values()]
+    good = sorted((SHARED / "models" / "good").rglob("*.tflite"))
+    seeds += [path.read_bytes() for path in good if path.stat().st_size <= LARGEST_SEED]
+    for number, data in enumerate(seeds):
+        (corpus / f"seed-{number}").write_bytes(data)
+    flags = [f"-max_len={LARGEST_MODEL}", "-len_control=0", "-verbosity=0", f"-artifact_prefix={folder}/"]
+    run = Run(folder, arguments.minutes)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], run.test, custom_mutator=mutator(seeds))
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
