@@ -9,6 +9,7 @@ from tinyship_protocol.delta.cursor import Cursor
 from tinyship_protocol.delta.layout import (
     LZMA_FILTER,
     MAX_BLOCK_BYTES,
+    MIN_NUMBERS_BYTES,
     RECENT_FLOATS,
     SEEK,
     Element,
@@ -81,6 +82,8 @@ class Block:
         mode = self._runs.take(1)[0]
         element, source, form = Element(mode & 3), Source(mode >> 2 & 3), mode >> 4
         length = self._room_for(count * element.width)
+        if length < MIN_NUMBERS_BYTES:
+            raise PatchError(f"a run of numbers is shorter than {MIN_NUMBERS_BYTES} bytes")
         if source is Source.NONE:
             values = read_residuals(self._runs, form, count)
             # A float keeps its sign apart already, and folding would smear it over the exponent.

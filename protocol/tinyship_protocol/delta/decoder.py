@@ -42,6 +42,7 @@ def decode(
     `read(n)` returns up to n bytes of the patch from `start.patch_offset` on, and nothing at its end.
     `read_base(offset, n)` returns exactly n bytes. Their exceptions pass through.
     There is a restart point at every multiple of the encoder's interval, and there may be more between.
+    The last checks follow the last piece, so run the iterator to its end.
     """
     patch = Cursor(read, "the patch", start.patch_offset)
     header = None

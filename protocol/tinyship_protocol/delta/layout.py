@@ -9,6 +9,7 @@ HEADER = struct.Struct("<4sIIII")  # magic, size and CRC-32 of the base, size an
 
 RESTART_INTERVAL = 64 * 1024  # No block crosses a multiple of this in the output.
 MAX_BLOCK_BYTES = 4 * RESTART_INTERVAL  # For a block's runs, whether packed or unpacked.
+MIN_NUMBERS_BYTES = 16  # The dearest kind of run cannot be used to spend its cost on every byte.
 
 # These three decide how much RAM a decoder needs.
 LZMA_FILTER = {"id": lzma.FILTER_LZMA1, "dict_size": 4096, "lc": 1, "lp": 0, "pb": 0}

@@ -1,5 +1,7 @@
 """Reading what is added to a prediction, in each of the forms that it can take."""
 
+import re
+
 import numpy as np
 
 from tinyship_protocol.delta.arithmetic import Integers
@@ -7,6 +9,7 @@ from tinyship_protocol.delta.cursor import MAX_VARINT_BYTES, Cursor
 from tinyship_protocol.delta.layout import MAX_PLANES, PLANE_GROUP, PatchError
 
 _CONTINUED = bytes(range(0x80, 0x100))
+_TOO_LONG = re.compile(rb"[\x80-\xff]{%d}" % MAX_VARINT_BYTES)
 
 
 def read_residuals(cursor: Cursor, form: int, count: int) -> Integers:
@@ -28,14 +31,14 @@ def _planes(cursor: Cursor, planes: int, count: int) -> Integers:
 def _varints(cursor: Cursor, count: int) -> Integers:
     # Each unfinished varint has at least one more byte, so this never takes too much.
     data, missing = b"", count
-    while missing and len(data) <= MAX_VARINT_BYTES * count:
+    while missing:
         piece = cursor.take(missing)
+        if _TOO_LONG.search(data[-MAX_VARINT_BYTES:] + piece):
+            raise PatchError(f"a run holds a number of more than {MAX_VARINT_BYTES} bytes")
         data += piece
         missing -= len(piece.translate(None, _CONTINUED))
     digits = np.frombuffer(data, np.uint8).astype(np.int64)
     lengths = np.diff(np.flatnonzero(digits < 0x80), prepend=-1)
-    if missing or lengths.max(initial=0) > MAX_VARINT_BYTES:
-        raise PatchError(f"a residual has more than {MAX_VARINT_BYTES} bytes")
     starts = np.cumsum(lengths) - lengths
     places = np.arange(len(digits)) - np.repeat(starts, lengths)
     values: Integers = np.add.reduceat((digits & 0x7F) << 7 * places, starts)

@@ -1,7 +1,8 @@
-"""Making patches. The encoder knows a model's tensors; `tinyship_protocol.delta`, which applies them, does not.
+"""Making patches. Unlike the decoder in `tinyship_protocol.delta`, the encoder knows a model's tensors.
 
 `arrays` pairs the new model's weights and scales with the old one's, `alignment` matches the bytes between
-them, `numbers` and `runs` describe both in the format's terms, and `encoder` packs and checks the result.
+them, and `plan` joins the two. `runs` and `numbers` put the plan in the format's terms, and `encoder` packs
+and checks the result.
 """
 
 from tinyship_worker.delta.encoder import Patch, make

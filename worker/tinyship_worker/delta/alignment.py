@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tinyship_worker.delta.span import Span
 
 KEY_BYTES = 12
+MAX_KEYS = 1 << 22
 CANDIDATES = 3  # On each side of the current alignment.
 LOOKAHEAD = 96
 SEEK_COST = 6  # How many more bytes an alignment must match to pay for moving to it.
@@ -48,21 +49,24 @@ class Aligner:
             start, shift = handover, next_shift
         yield from self._within_old(start, end, shift)
 
+    def differences(self, span: Span) -> int:
+        """How many bytes of a span are not as in its counterpart."""
+        same = 0 if span.shift is None else int(self._equal(span.start, span.end, span.shift).sum())
+        return span.end - span.start - same
+
     def _build_index(self, ranges: list[tuple[int, int]]) -> NDArray[np.uint64]:
         """Sorted words: the hash of a key in the high bits, and the key's position in the low ones."""
         ranges = [(start, min(end, len(self._old) - KEY_BYTES + 1)) for start, end in ranges]
-        index = np.empty(sum(max(end - start, 0) for start, end in ranges), np.uint64)
-        filled = 0
+        ranges = [(start, end) for start, end in ranges if start < end]
+        # In a large file only some positions are keys. A match is then found a few probes later.
+        step = sum(end - start for start, end in ranges) // MAX_KEYS + 1
+        parts = [np.empty(0, np.uint64)]
         for start, end in ranges:
-            for first in range(start, end, _CHUNK):
-                count = min(_CHUNK, end - first)
-                head = np.ndarray(count, "<u8", self._old, first, (1,))
-                tail = np.ndarray(count, "<u8", self._old, first + KEY_BYTES - 8, (1,))
-                hashes = (head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask
-                index[filled : filled + count] = hashes | np.arange(first, first + count, dtype=np.uint64)
-                filled += count
-        index.sort()
-        return index
+            positions = np.arange(start, end, step, np.uint64)
+            head = np.ndarray(len(positions), "<u8", self._old, start, (step,))
+            tail = np.ndarray(len(positions), "<u8", self._old, start + KEY_BYTES - 8, (step,))
+            parts.append((head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask | positions)
+        return np.sort(np.concatenate(parts))
 
     def _better_shift(self, position: int, end: int, shift: int) -> int | None:
         key = self._new[position : position + KEY_BYTES]

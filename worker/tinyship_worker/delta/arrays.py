@@ -1,6 +1,6 @@
 """Finding a model's arrays of numbers, and pairing them with those of its predecessor.
 
-Converters rename tensors and reorder buffers, so a pair is found by role, shape and operator order.
+Converters rename tensors and reorder buffers, so a pair is found by role, type, size and operator order.
 """
 
 from collections import defaultdict
@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from tinyship_gate.findings import Malformed
 from tinyship_gate.model import TYPE_BITS, Operator
 from tinyship_gate.reader import read
-from tinyship_protocol.delta.layout import Element
+from tinyship_protocol.delta.layout import MIN_NUMBERS_BYTES, Element
 from tinyship_worker.delta.span import Span
 
-MIN_BYTES = 16  # A shorter array is cheaper as part of the structure around it.
 NEIGHBOURS = 3  # How far from its place in operator order an array's counterpart is sought.
 SAMPLE = 1024
-KINDRED = 0.5  # Independent weights correlate near 0, and fine-tuned ones near 1.
+LIKENESS = 0.5  # Independent weights correlate near 0, and fine-tuned ones near 1.
 
 
 class Array(NamedTuple):
@@ -38,25 +37,26 @@ class Array(NamedTuple):
         return Element.INT8 if bits <= 8 else Element.INT16 if bits == 16 else Element.INT32
 
 
-class Pairing(NamedTuple):
-    spans: list[Span]  # One for each array of the new file, in file order.
-    related: bool
+class Pair(NamedTuple):
+    span: Span
+    weights: bool
+    descends: bool  # Whether its values resemble its counterpart's, and not just its role.
 
 
-def pair(old: bytes, new: bytes) -> Pairing:
-    old_arrays, new_arrays = _by_role(old), _by_role(new)
-    spans, kindred_bytes, weight_bytes = [], 0, 0
-    for role, arrays in new_arrays.items():
+def pair(old: bytes, new: bytes) -> list[Pair]:
+    """One for each array of the new file, in file order."""
+    old_arrays, pairs = _by_role(old), []
+    for role, arrays in _by_role(new).items():
         candidates = old_arrays.get(role, [])
         drift = 0
         for place, array in enumerate(arrays):
             expected = min(place + drift, len(candidates) - 1)
-            found, kindred = _counterpart(old, candidates, expected, _sample(new, array))
+            found, descends = _counterpart(old, candidates, expected, _sample(new, array))
             drift = found - place
-            spans.append(_span(array, candidates[found] if candidates else None))
-            weight_bytes += array.weights * (array.end - array.start)
-            kindred_bytes += array.weights * kindred * (array.end - array.start)
-    return Pairing(sorted(spans, key=lambda span: span.start), 2 * kindred_bytes >= weight_bytes)
+            pairs.append(
+                Pair(_span(array, candidates[found] if candidates else None), array.weights, descends)
+            )
+    return sorted(pairs, key=lambda pair: pair.span.start)
 
 
 def _span(array: Array, old: Array | None) -> Span:
@@ -70,14 +70,14 @@ def _counterpart(
     old: bytes, candidates: list[Array], expected: int, sample: NDArray[np.float64]
 ) -> tuple[int, bool]:
     """The candidate that the sample descends from and True, or failing that the expected one and False."""
-    best, best_likeness = expected, KINDRED
+    best, best_likeness = expected, LIKENESS
     nearby = range(max(expected - NEIGHBOURS, 0), min(expected + NEIGHBOURS + 1, len(candidates)))
     for index in sorted(nearby, key=lambda index: abs(index - expected)):
         likeness = _correlation(_sample(old, candidates[index]), sample)
         # Short arrays correlate by chance, so a further one has to be clearly closer.
         if 1 - likeness < (1 - best_likeness) / (1 if index == expected else 4):
             best, best_likeness = index, likeness
-    return best, best_likeness > KINDRED
+    return best, best_likeness > LIKENESS
 
 
 def _sample(data: bytes, array: Array) -> NDArray[np.float64]:
@@ -109,7 +109,7 @@ def _by_role(data: bytes) -> dict[Hashable, list[Array]]:
     # Tensors share buffers, and a crafted file can overlap them in any way.
     kept, end = set(), 0
     for index in sorted(range(len(arrays)), key=lambda index: arrays[index].start):
-        if arrays[index].start >= end and arrays[index].end - arrays[index].start >= MIN_BYTES:
+        if arrays[index].start >= end and arrays[index].end - arrays[index].start >= MIN_NUMBERS_BYTES:
             kept.add(index)
             end = arrays[index].end
     roles = defaultdict(list)
@@ -123,7 +123,7 @@ def _arrays_of(operator: Operator) -> Iterator[Array]:
     for slot, tensor in enumerate(operator.inputs):
         if tensor is None or not tensor.constant:
             continue
-        role = (operator.name, slot, tensor.type, tensor.shape)
+        role = (slot, tensor.type, tensor.elements)
         end = tensor.offset + tensor.length
         yield Array(tensor.offset, end, tensor.type, (role, tensor.length), weights=len(tensor.shape) > 1)
         for name, (offset, count) in tensor.quantization.vectors.items() if tensor.quantization else ():

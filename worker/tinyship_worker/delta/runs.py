@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinyship_protocol.delta.arithmetic import Integers, load
-from tinyship_protocol.delta.layout import RECENT_FLOATS, SEEK, Element, Run, Source
+from tinyship_protocol.delta.layout import MIN_NUMBERS_BYTES, RECENT_FLOATS, SEEK, Element, Run, Source
 from tinyship_worker.delta.numbers import Origin, describe
 from tinyship_worker.delta.span import Span
 from tinyship_worker.delta.varints import signed, varint
@@ -40,24 +40,23 @@ class Runs:
         return b"" if span.shift is None else self._old[span.start + span.shift : span.end + span.shift]
 
     def _add_array(self, span: Span, element: Element) -> None:
-        # A restart point can fall inside an element.
+        # A restart point can cut an array anywhere, even inside an element.
         count = (span.end - span.start) // element.width
         whole = span._replace(end=span.start + count * element.width)
-        if count:
-            values = load(self._new[whole.start : whole.end], element)
-            numbers = describe(values, element, self._origins(whole, element, count))
-            if element is Element.INT8 and numbers.source is Source.NONE:
-                self._hold(Span(span.start, span.end, None))
-                return
-            self._release()
-            self._write(
-                Run.NUMBERS,
-                count,
-                span.shift if numbers.source in (Source.BASE, Source.ELSEWHERE) else None,
-                numbers.body,
-            )
-            if element is Element.FLOAT32:
-                self._recent = [values, *self._recent[: RECALLED_ARRAYS - 1]]
+        if whole.end - whole.start < MIN_NUMBERS_BYTES:
+            self._hold(Span(span.start, span.end, None))
+            return
+        values = load(self._new[whole.start : whole.end], element)
+        source, body = describe(values, element, self._origins(whole, element, count))
+        if element is Element.INT8 and source is Source.NONE:
+            self._hold(Span(span.start, span.end, None))
+            return
+        self._release()
+        self._write(
+            Run.NUMBERS, count, span.shift if source in (Source.BASE, Source.ELSEWHERE) else None, body
+        )
+        if element is Element.FLOAT32:
+            self._recent = [values, *self._recent[: RECALLED_ARRAYS - 1]]
         self._hold(Span(whole.end, span.end, None))
 
     def _origins(self, span: Span, element: Element, count: int) -> list[Origin]:
