@@ -1,0 +1,210 @@
+"""HTTP and TLS, with a bound on every wait and on every byte that is not asked for."""
+
+import http.client
+import io
+import ipaddress
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import SplitResult, urljoin, urlsplit
+
+from tinyship_device.errors import DeviceError, NetworkError
+
+PATIENCE = 30.0  # seconds of silence
+MIN_RATE = 64  # bytes a second: a slower trickle uses up the patience too
+MAX_OVERHEAD = 2**17  # bytes of headers and framing for each read of the body
+MAX_REDIRECTS = 3
+REDIRECTS = (301, 302, 303, 307, 308)
+X509_V_FLAG_NO_CHECK_TIME = 0x200000
+CLOCK_WAS_SET = 1_767_225_600  # 2026-01-01, before this program existed
+
+
+class Body(Protocol):
+    def read(self, size: int, /) -> bytes:
+        """Up to `size` bytes, and none at the end. Raises `NetworkError` at a cut."""
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    body: Body
+
+
+class Transport(Protocol):
+    def __call__(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes | None, /
+    ) -> AbstractContextManager[Response]: ...
+
+
+class HttpTransport:
+    def __init__(self, url: str, ca: str | None = None, allow_http: bool = False) -> None:
+        self._url = url.rstrip("/")
+        self._ca = ca
+        self._allow_http = allow_http
+        self._contexts: dict[bool, ssl.SSLContext] = {}
+        self._socket: socket.socket | None = None
+        self._aborted = False
+        parts = self._parse(self._url)
+        if parts.query or parts.fragment or parts.username:
+            raise NetworkError("give the server's address alone, as in https://updates.example.com")
+
+    def abort(self) -> None:
+        """From any thread: end the present request at once, and refuse later ones."""
+        self._aborted = True
+        if self._socket:
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    @contextmanager
+    def __call__(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Iterator[Response]:
+        url = self._url + path
+        for _ in range(MAX_REDIRECTS + 1):
+            with self._exchange(method, url, headers, body) as response:
+                if method != "GET" or response.status not in REDIRECTS:
+                    yield response
+                    return
+            url = self._follow(url, response.headers.get("location", ""))
+            if urlsplit(url)[:2] != urlsplit(self._url)[:2]:
+                headers = {name: value for name, value in headers.items() if name != "authorization"}
+        raise NetworkError(f"the server redirected more than {MAX_REDIRECTS} times")
+
+    def _follow(self, url: str, location: str) -> str:
+        with _explained(urlsplit(url).netloc):
+            target = urljoin(url, location)
+        # Loopback is trusted as the operator's choice, never as a distant server's.
+        if _is_loopback(self._parse(target)) and not _is_loopback(urlsplit(self._url)):
+            raise NetworkError("refused a redirect to this device's own loopback address")
+        return target
+
+    def _parse(self, url: str) -> SplitResult:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise NetworkError(
+                f"{url.partition('?')[0]!r} is not an address like https://updates.example.com"
+            )
+        if parts.scheme == "http" and not self._allow_http and not _is_loopback(parts):
+            raise NetworkError(
+                f"plain HTTP to {parts.hostname} can be read on the way: use https, or enrol with --allow-http"
+            )
+        return parts
+
+    def _tls(self, own_server: bool) -> ssl.SSLContext:
+        """A private CA is the only one for the server. A CDN may also use the system's."""
+        if own_server not in self._contexts:
+            try:
+                context = ssl.create_default_context(cadata=self._ca if own_server else None)
+                if self._ca and not own_server:
+                    context.load_verify_locations(cadata=self._ca)
+            except (ssl.SSLError, TypeError, ValueError):
+                raise DeviceError("the CA file holds no certificate in PEM form") from None
+            self._contexts[own_server] = context
+        context = self._contexts[own_server]
+        # A board with no battery wakes up decades ago, when no certificate was valid yet.
+        dates = 0 if time.time() > CLOCK_WAS_SET else X509_V_FLAG_NO_CHECK_TIME
+        context.verify_flags = ssl.VerifyFlags(context.verify_flags & ~X509_V_FLAG_NO_CHECK_TIME | dates)
+        return context
+
+    @contextmanager
+    def _exchange(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Iterator[Response]:
+        parts = urlsplit(url)
+        with _explained(parts.netloc):
+            if parts.scheme == "https":
+                context = self._tls(parts.netloc == urlsplit(self._url).netloc)
+                connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                    parts.netloc, timeout=PATIENCE, context=context
+                )
+            else:
+                connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)
+        try:
+            with _explained(parts.netloc):
+                connection.connect()
+                self._socket = connection.sock
+                if self._aborted:
+                    raise ConnectionAbortedError("the agent is stopping")
+                connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers)
+                reply = _Reply(connection.sock, parts.netloc)
+            with reply.response:
+                fields = {name.lower(): value for name, value in reply.response.getheaders()}
+                yield Response(reply.response.status, fields, reply)
+        finally:
+            self._socket = None
+            connection.close()
+
+
+class _PacedSocket(io.RawIOBase):
+    """A timeout for each read would let a server drip one byte at a time for ever."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+        self._patience = PATIENCE
+        self.allowance = MAX_OVERHEAD
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._patience <= 0:
+            raise TimeoutError("the answer came too slowly")
+        if self.allowance <= 0:
+            raise http.client.HTTPException("the answer's headers never end")
+        self._socket.settimeout(self._patience)
+        started = time.monotonic()
+        count = self._socket.recv_into(buffer)
+        self._patience = min(PATIENCE, self._patience - (time.monotonic() - started) + count / MIN_RATE)
+        self.allowance -= count
+        return count
+
+
+class _Reply:
+    def __init__(self, connected: socket.socket, host: str) -> None:
+        self._paced: Any = _PacedSocket(connected)
+        self._host = host
+        self.response = http.client.HTTPResponse(self._paced)
+        self.response.begin()
+
+    def read(self, size: int) -> bytes:
+        self._paced.allowance = MAX_OVERHEAD + size
+        with _explained(self._host):
+            data = self.response.read1(size)
+            if not data and self.response.length:
+                raise ConnectionError("the answer was cut short")
+            return data
+
+
+@contextmanager
+def _explained(host: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLCertVerificationError as error:
+        raise NetworkError(
+            f"cannot trust the certificate of {host} ({error.verify_message}): "
+            "check the address and the clock, or enrol with --ca for a private CA"
+        ) from None
+    except (OSError, http.client.HTTPException, ValueError) as error:
+        why = getattr(error, "strerror", None) or str(error)[:100].strip() or type(error).__name__
+        raise NetworkError(
+            f"cannot reach {host} ({why}): check the address and that the server is up"
+        ) from None
+
+
+def _is_loopback(parts: SplitResult) -> bool:
+    try:
+        return parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return False
