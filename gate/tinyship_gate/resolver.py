@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from tinyship_gate.schema import BUILTIN_OPERATORS
 from tinyship_gate.summary import OperatorUse
 
-_SIGNAL = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction FilterBankSquareRoot
-    Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
+_SIGNAL = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
+    FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
 _CUSTOM_METHODS = {
     "BasicClassifier": "AddBasicClassifier",
     "CIRCULAR_BUFFER": "AddCircularBuffer",
@@ -25,7 +25,8 @@ _COMMENT_OR_LITERAL = (
 )
 _CALL = r"""(?x) "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])'
     | (?P<member>\.|->)? \s? \b(?P<method>Add[A-Z]\w*) \s*\(\s*
-      (?: "(?P<custom>[^"\n]+)" | (?:\w*::)* (?: BuiltinOperator_(?P<builtin>\w+) | (?P<kernel>Register_\w+) ) )?"""
+      (?: "(?P<custom>[^"\n]+)"
+        | (?:\w*::)* (?: BuiltinOperator_(?P<builtin>\w+) | (?P<kernel>Register_\w+) ) )?"""
 
 
 def resolver_call(name: str, custom: bool) -> str:

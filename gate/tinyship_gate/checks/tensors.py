@@ -50,7 +50,10 @@ def _layout_fault(tensor: Tensor, runtime: str) -> Finding | None:
             message = "It is a variable, which starts from zero, yet it has constant data."
             return error("tensor-variable", tensor.where, message, CONVERT_AGAIN)
         if tensor.length != tensor.size and tensor.type != "string":
-            message = f"Its buffer holds {tensor.length:,} bytes, but {tensor.type} {list(shape)} takes {tensor.size:,}."
+            message = (
+                f"Its buffer holds {tensor.length:,} bytes, "
+                f"but {tensor.type} {list(shape)} takes {tensor.size:,}."
+            )
             return error("tensor-size", tensor.where, message, CONVERT_AGAIN)
     return None
 
