@@ -200,6 +200,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_trust_imports")),
     )
     op.create_table(
+        "webhooks",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("secret", sa.LargeBinary(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("log_size", INT, nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.Column("dropped", INT, nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_webhooks")),
+    )
+    op.create_table(
         "workers",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("runtimes", sa.JSON(), nullable=False),
@@ -244,6 +256,18 @@ def upgrade() -> None:
         unique=True,
         sqlite_where=sa.text("status != 'rejected'"),
         postgresql_where=sa.text("status != 'rejected'"),
+    )
+    op.create_table(
+        "webhook_deliveries",
+        sa.Column("webhook", sa.Text(), nullable=False),
+        sa.Column("log_index", INT, nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("attempts", INT, nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["webhook"], ["webhooks.name"], name=op.f("fk_webhook_deliveries_webhook"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("webhook", "log_index", name=op.f("pk_webhook_deliveries")),
     )
     op.create_table(
         "jobs",
