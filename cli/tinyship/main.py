@@ -23,6 +23,7 @@ COMMANDS = {
     "simulate": "Run real agents on simulated flash.",
     "audit": "List, trace, export and verify the audit log.",
     "token": "Manage the tokens of people and pipelines.",
+    "webhook": "Send verdicts and rollout events to other systems.",
     "keys": "Rotate and revoke signing keys.",
     "delta": "Make and apply patches, with no server.",
 }

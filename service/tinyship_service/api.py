@@ -24,6 +24,7 @@ from tinyship_service.releases import routes as releases
 from tinyship_service.rollouts import routes as rollouts
 from tinyship_service.server import Server
 from tinyship_service.shapes import Problem
+from tinyship_service.webhooks import routes as webhooks
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def create_app(server: Server) -> FastAPI:
     )
     app.state.server, app.state.devices = server, devices
     operators = APIRouter(prefix="/api/v1")
-    for feature in (releases, fleet, rollouts, audit, keys, auth):
+    for feature in (releases, fleet, rollouts, audit, keys, auth, webhooks):
         operators.include_router(feature.router)
     for router in (operators, device_api.router, monitoring.router):
         app.include_router(router)

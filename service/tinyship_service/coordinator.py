@@ -4,13 +4,13 @@ import logging
 import threading
 from collections.abc import Callable
 
-from tinyship_worker.jobs import DeltaResult, JobFailed, Message, SmokeResult, WorkerAlive
-
 from tinyship_service.audit import sequencer
 from tinyship_service.keys import upkeep
 from tinyship_service.releases import jobs, transfers, verdicts
 from tinyship_service.rollouts import coordinator as rollouts
 from tinyship_service.server import Server
+from tinyship_service.webhooks import outbox
+from tinyship_worker.jobs import DeltaResult, JobFailed, Message, SmokeResult, WorkerAlive
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ DUTIES: dict[Duty, float] = {
     verdicts.sign_approved: 1,
     jobs.send_again: 1,
     transfers.request_wanted: 5,
+    outbox.step: 1,
 }
 
 

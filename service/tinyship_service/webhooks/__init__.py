@@ -1,0 +1,1 @@
+"""Telling other systems of verdicts and rollout events, as Standard Webhooks."""
