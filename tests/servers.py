@@ -17,6 +17,8 @@ import psycopg
 
 from tests import needs
 
+PROGRAMS = Path(sys.executable).parent
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -99,15 +101,15 @@ class Postgres(Daemon):
 class Live:
     """A running `tinyship serve`."""
 
-    def __init__(self, process, data):
-        self.process, self.data = process, data
+    def __init__(self, process, data, program):
+        self.process, self.data, self.program = process, data, program
         self.url = json.loads(process.stdout.readline())["url"]
         self.token = (data / "admin.token").read_text().strip()
 
     def run(self, *arguments, **variables):
         """The `tinyship` command against this server."""
         variables = {"TINYSHIP_URL": self.url, "TINYSHIP_TOKEN": self.token} | variables
-        return run("tinyship", *arguments, **variables)
+        return run(self.program, *arguments, **variables)
 
     def json(self, *arguments):
         """The objects that a successful command prints under `--json`."""
@@ -117,19 +119,26 @@ class Live:
 
 
 def run(program, *arguments, **variables):
-    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    command = [PROGRAMS / program, *map(str, arguments)]
     environment = clean_environment(**variables)
     return subprocess.run(
         command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
     )
 
 
+def refusal(done, status):
+    """The one line that a command printed as it gave up."""
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
 @contextmanager
-def serve(data, **variables):
-    command = [sys.executable, "-m", "tinyship", "serve", "--data", data, "--port", "0", "--json"]
+def serve(data, program="tinyship", **variables):
+    command = [PROGRAMS / program, "serve", "--data", data, "--port", "0", "--json"]
     environment = clean_environment(**{"TINYSHIP_POLL_SECONDS": "1"} | variables)
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         try:
-            yield Live(process, data)
+            yield Live(process, data, program)
         finally:
             process.terminate()

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 from fastapi.testclient import TestClient
 from sqlalchemy import select
-from tinyship_worker.jobs import SmokeJob, SmokeResult
 from tinyship_worker.work import perform
 
 from tests.needs import DEMO_MODELS
@@ -15,11 +14,16 @@ from tinyship_service.releases import jobs
 from tinyship_service.releases.tables import JobRow
 from tinyship_service.server import Server
 from tinyship_service.settings import Settings
+from tinyship_worker.jobs import SmokeJob, SmokeResult
 
 V1, V2, BAD, HYBRID = (
     (DEMO_MODELS / f"gesture-{name}.tflite").read_bytes() for name in ("v1", "v2", "bad", "hybrid")
 )
 _smoke_results = {}  # the real interpreter's answers, which depend on the job alone
+
+
+def codes(release):
+    return {finding["code"] for finding in release["findings"] if finding["severity"] == "error"}
 
 
 class Clock:

@@ -3,16 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.bench import HYBRID, V1, V2, Bench
+from tests.service.bench import HYBRID, V1, V2, Bench, codes
 from tinyship_protocol import verify
 from tinyship_service import coordinator
 from tinyship_service.keys import trust
 from tinyship_service.releases.tables import ReleaseRow
 from tinyship_worker.jobs import JobFailed
-
-
-def codes(release):
-    return {finding["code"] for finding in release["findings"] if finding["severity"] == "error"}
 
 
 def damage_blob(bench, data):
