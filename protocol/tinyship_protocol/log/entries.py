@@ -71,12 +71,27 @@ class Entry(TypedDict):
     details: dict[str, Any]
 
 
+Indexed = tuple[int, Entry]
+
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, of fixed width, so that times compare as text."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return _written(datetime.fromtimestamp(seconds, UTC))
+
+
+def read_time(text: str) -> str:
+    """A time as a person types it, as a timestamp. Without an offset it is UTC, as the log is shown."""
+    try:
+        time = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").rstrip())
+        return _written(time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC))
+    except (ValueError, OverflowError):
+        raise ValueError("write a time like 2027-03-01, 2027-03-01T14:30 or 2027-03-01T14:30+01:00") from None
+
+
+def _written(time: datetime) -> str:
+    return time.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def encode(now: float, actor: str, event: Event, details: Mapping[str, Any]) -> bytes:
@@ -87,7 +102,7 @@ def decode(data: bytes) -> Entry:
     try:
         entry: Entry = json.loads(data.decode("ascii"))
         texts = type(entry["time"]) is type(entry["actor"]) is type(entry["event"]) is str
-        if texts and type(entry["details"]) is dict:
+        if texts and type(entry["details"]) is dict and len(entry) == 4:
             return entry
     except (ValueError, KeyError, TypeError, RecursionError):
         pass

@@ -1,0 +1,31 @@
+"""Writing a file for the user."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from tinyship.errors import TinyshipError
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[BinaryIO]:
+    """Whole or not at all: a download that breaks off leaves the earlier file as it was."""
+    if path.exists() and not path.is_file():  # a pipe or /dev/stdout must not be replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise TinyshipError(f"There is no folder {path.parent}. Make it, or write elsewhere.")
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
