@@ -1,12 +1,18 @@
 """An OpenSSF Model Signing signature over one file: an in-toto statement in a Sigstore bundle."""
 
 import json
+from base64 import b64decode
+from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from tinyship_protocol.bundle import MODEL
-from tinyship_protocol.cose import Signer
+from tinyship_protocol.cose import ECDSA, Signer
+from tinyship_protocol.log import LogError
 from tinyship_protocol.log.checkpoint import to_base64
 from tinyship_protocol.log.roots import public_pem
 
@@ -30,6 +36,18 @@ def sign(model_sha256: bytes, signer: Signer) -> bytes:
         },
     }
     return json.dumps(bundle).encode()
+
+
+def verify(signature: bytes, model_sha256: bytes, keys: Iterable[bytes]) -> None:
+    statement = _statement(model_sha256)
+    for key in keys:
+        with suppress(InvalidSignature, ValueError, LookupError, TypeError, RecursionError):
+            envelope = json.loads(signature)["dsseEnvelope"]
+            point = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), key)
+            point.verify(b64decode(envelope["signatures"][0]["sig"]), _to_be_signed(statement), ECDSA)
+            if b64decode(envelope["payload"]) == statement:
+                return
+    raise LogError("The OpenSSF model signature is not a release key's signature of this model.")
 
 
 def _statement(model_sha256: bytes) -> bytes:

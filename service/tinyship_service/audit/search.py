@@ -119,13 +119,18 @@ def find(
         wanted = {name: str(value) for name, value in {**equal, **event}.items()}
         tests = {name: getattr(EntryRow, name) == value for name, value in wanted.items()}
         if len(tests) > 1:
-            # A planner cannot know that one model fills the log while one event is rare. So all but the
-            # sparsest column are hidden from it in an expression.
+            # A planner cannot know that one model fills the log while one event is rare.
             sparsest = max(tests, key=lambda name: sparseness(tests[name]))
-            tests |= {n: getattr(EntryRow, n).concat("") == v for n, v in wanted.items() if n != sparsest}
+            tests |= {name: unindexed(name) == value for name, value in wanted.items() if name != sparsest}
         matching = select(EntryRow.position, EntryRow.entry).where(*tests.values(), *bounds)
         rows += session.execute(matching.order_by(order).limit(limit)).all()
     return decoded(sorted(rows, reverse=not oldest_first)[:limit])
+
+
+def unindexed(column: str) -> ColumnElement[str]:
+    """A column inside an expression, which keeps the planner off its index."""
+    expression: ColumnElement[str] = getattr(EntryRow, column).concat("")
+    return expression
 
 
 def decoded(rows: Iterable[tuple[int, bytes]]) -> list[entries.Indexed]:

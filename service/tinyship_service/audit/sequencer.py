@@ -9,6 +9,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tinyship_protocol.log import LogError, checkpoint, entries, tree
 from tinyship_protocol.log.checkpoint import Checkpoint
 from tinyship_service.audit import proofs
 from tinyship_service.audit.events import Event
+from tinyship_service.audit.log import record
 from tinyship_service.audit.proofs import Tampered
 from tinyship_service.audit.tables import SUBJECTS, CheckpointRow, EntryRow, PendingRow
 from tinyship_service.database import Transaction
@@ -47,8 +49,16 @@ def step(server: Server) -> None:
 
 
 def witness_file(server: Server) -> Path:
-    """The last checkpoint that this coordinator signed, out of reach of whoever can write the database."""
-    return server.settings.data / "last.checkpoint"
+    """The last checkpoint that was signed, beside the log key: out of reach of the database and the API."""
+    return server.settings.keys / Role.LOG / "last.checkpoint"
+
+
+def record_restore(server: Server, tx: Transaction, /, **details: Any) -> None:
+    """Let the log go on from a backup, and put on the record which later checkpoint that abandons."""
+    path = witness_file(server)
+    abandoned = path.read_text("utf-8") if path.exists() else None
+    record(tx, Event.RESTORED, kept=proofs.head(tx).size, last_checkpoint=abandoned, **details)
+    tx.afterwards.append(lambda: path.unlink(missing_ok=True))
 
 
 class Appender:
@@ -83,10 +93,8 @@ class Appender:
         if not path.exists() or (seen := checkpoint.read(path.read_text("utf-8"))) == signed:
             return
         if seen.size > signed.size:
-            raise LogError(
-                f"It has {signed.size} entries, and had {seen.size}. If you restored a backup, delete {path}."
-            )
-        proof = proofs.consistency(self._tx, seen.size, signed.size)
+            raise LogError(f"It has {signed.size} entries, and {path} shows that it had {seen.size}.")
+        proof = tree.prove_consistency(seen.size, signed.size, partial(proofs.lookup, self._tx))
         tree.verify_consistency(seen.size, seen.root, signed.size, signed.root, proof)
 
     def take_queued(self) -> int:

@@ -29,6 +29,10 @@ def signed(session: Session, version: int) -> bytes | None:
     return session.scalar(select(TrustRow.signed).where(TrustRow.version == version))
 
 
+def version(session: Session, number: int) -> Opened[Trust]:
+    return _read(session.get_one(TrustRow, number).signed)
+
+
 def by_fingerprint(session: Session, fingerprint: bytes) -> bytes | None:
     return session.scalar(select(TrustRow.signed).where(TrustRow.fingerprint == fingerprint))
 
