@@ -31,6 +31,7 @@ class Expectation:
     positions: Annotated[tuple[U32, ...], Within(1, MAX_SAMPLES)] = key(2)  # ascending
     values: Annotated[bytes, Within(4, 4 * MAX_SAMPLES)] = key(3)  # a Float32 for each position
     tolerance: Float32 = key(4)  # for the sum of the differences
+    decisions: bool = key(5, False)  # classes or flags, never nearly right: each that differs counts as 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

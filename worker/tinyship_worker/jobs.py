@@ -54,12 +54,6 @@ class DeltaResult(Record):
     related: bool
 
 
-class JobStarted(Record):
-    kind: Literal["started"] = "started"
-    id: str
-    worker: str
-
-
 class JobFailed(Record):
     """The worker's trouble, and never a verdict on the model."""
 
@@ -72,7 +66,8 @@ class WorkerAlive(Record):
     kind: Literal["alive"] = "alive"
     worker: str  # new at each start
     runtimes: list[str]
+    jobs: list[str] = Field(default_factory=list)  # the ids of those that it has taken and not finished
 
 
 Job = SmokeJob | DeltaJob
-Message = SmokeResult | DeltaResult | JobStarted | JobFailed | WorkerAlive
+Message = SmokeResult | DeltaResult | JobFailed | WorkerAlive

@@ -12,7 +12,7 @@ from tinyship_device.runtime.tensors import Array, TensorInfo
 from tinyship_protocol.documents import Runtime
 from tinyship_protocol.failures import Failure, ProtocolError
 
-_PACKAGES = {Runtime.TFLM: "tflite_micro", Runtime.LITERT: "ai_edge_litert"}
+PACKAGES = {Runtime.TFLM: "tflite_micro", Runtime.LITERT: "ai_edge_litert"}
 
 
 class InferenceError(RuntimeError):
@@ -66,12 +66,12 @@ Build = Callable[[HeldBank, int], Adapter]
 
 def installed() -> tuple[Runtime, ...]:
     """The runtimes that this Python has, found without importing any."""
-    return tuple(runtime for runtime, package in _PACKAGES.items() if find_spec(package))
+    return tuple(runtime for runtime, package in PACKAGES.items() if find_spec(package))
 
 
 def builder(runtime: Runtime) -> Build:
-    if not find_spec(_PACKAGES[runtime]):
-        package = _PACKAGES[runtime].replace("_", "-")
+    if not find_spec(PACKAGES[runtime]):
+        package = PACKAGES[runtime].replace("_", "-")
         raise ProtocolError(Failure.LOAD_FAILED, f"the model needs {runtime.name}: install {package}")
     build: Build = import_module(f"{__package__}.{runtime.name.lower()}").Interpreter
     return build

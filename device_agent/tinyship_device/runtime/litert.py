@@ -12,10 +12,15 @@ from tinyship_device.runtime.tensors import Array, TensorInfo
 
 
 class Interpreter:
-    def __init__(self, bank: HeldBank, arena: int) -> None:
+    def __init__(self, bank: HeldBank, arena: int, delegates: bool = True) -> None:
         """LiteRT sizes its own arena."""
+        kernels = litert.OpResolverType
         self._wrapper = litert.Interpreter(
-            model_path=bank.path, model_content=None if bank.path else bank.read()
+            model_path=bank.path,
+            model_content=None if bank.path else bank.read(),
+            experimental_op_resolver_type=kernels.AUTO
+            if delegates
+            else kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         )
         self._proof = weakref.ref(self._wrapper._interpreter)
         try:

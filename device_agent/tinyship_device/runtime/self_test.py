@@ -42,8 +42,12 @@ def draws(test: SelfTest, inputs: Sequence[TensorInfo]) -> Iterator[list[Array]]
         yield drawn
 
 
-def answer(adapter: Adapter, drawn: Sequence[Array]) -> list[Array]:
-    """The outputs of one run."""
+def answers(test: SelfTest, adapter: Adapter) -> list[list[Array]]:
+    """The outputs of each run."""
+    return [_answer(adapter, drawn) for drawn in draws(test, adapter.inputs)]
+
+
+def _answer(adapter: Adapter, drawn: Sequence[Array]) -> list[Array]:
     inputs = [
         (integers / FLOAT_UNIT if tensor.dtype.kind in "fc" else integers)
         .astype(tensor.dtype)
@@ -56,20 +60,16 @@ def answer(adapter: Adapter, drawn: Sequence[Array]) -> list[Array]:
         return [np.zeros(tensor.shape, tensor.dtype) for tensor in adapter.outputs]
 
 
-def series(answers: Sequence[Sequence[Array]], output: int) -> Array:
+def series(runs: Sequence[Sequence[Array]], output: int) -> Array:
     """One output through all the runs, flat."""
-    return np.concatenate([outputs[output] for outputs in answers], axis=None).real
+    return np.concatenate([outputs[output] for outputs in runs], axis=None).real
 
 
-def is_decision(dtype: np.dtype[np.generic]) -> bool:
-    """A class or a flag is right or wrong, never nearly right."""
-    return dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
-
-
-def difference(actual: Array, expected: Array) -> float:
-    """How far a sample is from the float32 values expected; NaN if it holds one."""
-    sample = actual.astype(np.float32)
-    if is_decision(actual.dtype):
+def difference(expectation: Expectation, runs: Sequence[Sequence[Array]]) -> float:
+    """How far the outputs are from what was expected; NaN if the sample holds one."""
+    sample = series(runs, expectation.output).take(expectation.positions).astype(np.float32)
+    expected = np.frombuffer(expectation.values, "<f4")
+    if expectation.decisions:
         return float(np.count_nonzero(sample != expected))
     return float(np.abs(sample.astype(np.float64) - expected).sum())
 
@@ -77,17 +77,16 @@ def difference(actual: Array, expected: Array) -> float:
 def verify(test: SelfTest, adapter: Adapter) -> None:
     """Run the test on a fresh interpreter, which keeps the state that it leaves."""
     try:
-        answers = [answer(adapter, drawn) for drawn in draws(test, adapter.inputs)]
-        misses = [miss for expectation in test.expectations if (miss := _miss(expectation, answers))]
+        runs = answers(test, adapter)
+        misses = [miss for expectation in test.expectations if (miss := _miss(expectation, runs))]
     except (RuntimeError, ValueError, LookupError) as error:
         misses = [f"it could not be run: {error}"]
     if misses:
         raise ProtocolError(Failure.SELF_TEST_FAILED, f"the self-test failed: {misses[0]}")
 
 
-def _miss(expectation: Expectation, answers: Sequence[Sequence[Array]]) -> str | None:
-    sample = series(answers, expectation.output).take(expectation.positions)
-    found = difference(sample, np.frombuffer(expectation.values, "<f4"))
+def _miss(expectation: Expectation, runs: Sequence[Sequence[Array]]) -> str | None:
+    found = difference(expectation, runs)
     (tolerance,) = struct.unpack("<f", expectation.tolerance)
     if found <= tolerance:
         return None

@@ -1,0 +1,101 @@
+"""The tasks that run a model, in the sandbox. What they need is imported here, since there it cannot be."""
+
+import ctypes
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tinyship_device.runtime import Adapter, builder, self_test
+from tinyship_protocol.documents import Runtime
+from tinyship_protocol.self_test import SelfTest
+from tinyship_worker.smoke import expectations
+
+ARENA_STEP = 64
+
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # only glibc has it
+
+
+@dataclass(frozen=True, slots=True)
+class Specimen:
+    """A model, as the bank in memory that an adapter is built on."""
+
+    data: bytes
+    path = None
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self) -> bytes:
+        return self.data
+
+    def fileno(self) -> NoReturn:
+        raise OSError("this bank is no file")
+
+    def release(self) -> None:
+        """Nothing can erase it."""
+
+
+def warm_up(runtime: str) -> None:
+    global _build, _runtime
+    _build = builder(Runtime[runtime.upper()])
+    _runtime = import_module(_build.__module__)
+    import_module(f"{__package__}.scoring")
+
+
+def load(specimen: Specimen, arena: int) -> Adapter:
+    return _build(specimen, arena)
+
+
+def observe(specimen: Specimen, test: SelfTest, arena: int, fill: int | None) -> Iterator[Any]:
+    """Load the model over memory filled with one byte, and describe its answers to the test's inputs."""
+    before = hashlib.sha256(specimen.data).digest()
+    if fill is not None and _mallopt:
+        _mallopt(_M_PERTURB, fill ^ 0xFF)
+    try:
+        adapter = load(specimen, arena)
+        yield {"loaded": True}
+        answers = self_test.answers(test, adapter)
+    except (RuntimeError, ValueError) as error:
+        yield {"error": str(error)[:500]}
+        return
+    outputs = [self_test.series(answers, output) for output in range(len(adapter.outputs))]
+    yield {
+        "digests": [hashlib.sha256(values.tobytes()).hexdigest() for values in outputs],
+        "not_finite": [output for output, values in enumerate(outputs) if not np.isfinite(values).all()],
+        "varied": any(not all(map(np.array_equal, answers[0], later)) for later in answers[1:]),
+        "rewritten": hashlib.sha256(specimen.data).digest() != before,
+        "samples": expectations.sample(outputs),
+    }
+
+
+def second_opinion(specimen: Specimen, test: SelfTest) -> Iterator[Any]:
+    """How far LiteRT's own kernels, which round differently from XNNPACK's, are from each expectation."""
+    try:
+        answers = self_test.answers(test, _runtime.Interpreter(specimen, 0, delegates=False))
+    except (RuntimeError, ValueError):
+        return
+    yield [self_test.difference(expectation, answers) for expectation in test.expectations]
+
+
+def probe_arenas(specimen: Specimen, too_small: int, enough: int) -> Iterator[Any]:
+    """Narrow the bounds by allocating alone. They are told before each probe, since one may crash."""
+    variables = _runtime.count_variables(specimen.data)
+    while (size := between(too_small, enough)) is not None:
+        yield too_small, enough
+        try:
+            _runtime.allocate(specimen.data, size, variables)
+            enough = size
+        except (RuntimeError, ValueError):
+            too_small = size
+    yield too_small, enough
+
+
+def between(too_small: int, enough: int) -> int | None:
+    """The next arena to try; None once the bounds are one step apart."""
+    return (too_small + enough) // (2 * ARENA_STEP) * ARENA_STEP if enough - too_small > ARENA_STEP else None
