@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tinyship_protocol.delta.layout import Element
+from tinyship_protocol.delta.layout import Element, Source
 
 Integers = NDArray[np.int64]
 OneOrMany = TypeVar("OneOrMany", int, Integers)
@@ -27,6 +27,11 @@ def unfold(value: OneOrMany) -> OneOrMany:
     return (value >> 1) ^ -(value & 1)
 
 
+def is_folded(element: Element, source: Source) -> bool:
+    """Bare 8-bit, 16-bit and float values are not: folding would smear a float's sign over its exponent."""
+    return source is not Source.NONE or element is Element.INT32
+
+
 def load(data: bytes, element: Element) -> Integers:
     return np.frombuffer(data, f"<i{element.width}").astype(np.int64)
 
@@ -36,13 +41,17 @@ def store(values: Integers, element: Element) -> bytes:
     return values.astype(f"<i{element.width}").tobytes()
 
 
+def wrap(values: Integers, element: Element) -> Integers:
+    return values.astype(f"<i{element.width}").astype(np.int64)
+
+
 def predict(source: Integers, element: Element, gain: int) -> Integers:
-    """The source times a gain, which is given as its distance from one."""
+    """The source times a gain, which is given as its distance from one. It wraps to the element's width."""
     if gain == 0:
         return source
     if element is Element.FLOAT32:
-        return _float_product(source, FLOAT_ONE + gain)
-    return (source * (INTEGER_ONE + gain) + INTEGER_ONE // 2) >> 16
+        return wrap(_float_product(source, FLOAT_ONE + gain), element)
+    return wrap((source * (INTEGER_ONE + gain) + INTEGER_ONE // 2) >> 16, element)
 
 
 def _float_product(floats: Integers, factor: int) -> Integers:

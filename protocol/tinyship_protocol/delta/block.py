@@ -2,12 +2,14 @@
 
 import io
 import lzma
-from collections.abc import Callable
 
-from tinyship_protocol.delta.arithmetic import load, predict, store, unfold
+import numpy as np
+
+from tinyship_protocol.delta.arithmetic import is_folded, load, predict, store
 from tinyship_protocol.delta.cursor import Cursor
 from tinyship_protocol.delta.layout import (
     LZMA_FILTER,
+    MASKED,
     MAX_BLOCK_BYTES,
     MIN_NUMBERS_BYTES,
     RECENT_FLOATS,
@@ -17,9 +19,8 @@ from tinyship_protocol.delta.layout import (
     Run,
     Source,
 )
-from tinyship_protocol.delta.residuals import read_residuals
-
-ReadBase = Callable[[int, int], bytes]
+from tinyship_protocol.delta.residuals import read_mask, read_residuals
+from tinyship_protocol.delta.rows import ReadBase, read_rows
 
 
 def unpack(patch: Cursor) -> bytes:
@@ -85,12 +86,16 @@ class Block:
         if length < MIN_NUMBERS_BYTES:
             raise PatchError(f"a run of numbers is shorter than {MIN_NUMBERS_BYTES} bytes")
         if source is Source.NONE:
-            values = read_residuals(self._runs, form, count)
-            # A float keeps its sign apart already, and folding would smear it over the exponent.
-            values = values if element is Element.FLOAT32 else unfold(values)
+            values = np.zeros(count, np.int64)
         else:
             values = predict(load(self._source(source, length), element), element, self._runs.signed())
-            values = values + unfold(read_residuals(self._runs, form, count))
+        folded = is_folded(element, source)
+        if form == MASKED:
+            kept = read_mask(self._runs, values)
+            values = np.where(kept, values, 0)
+            values[kept] += read_residuals(self._runs, self._runs.take(1)[0], int(kept.sum()), folded)
+        else:
+            values += read_residuals(self._runs, form, count, folded)
         piece = store(values, element)
         if element is Element.FLOAT32:
             self._recent = (self._recent + piece)[-4 * RECENT_FLOATS :]
@@ -100,11 +105,21 @@ class Block:
         if source is Source.BASE:
             return self._base(length)
         if source is Source.ELSEWHERE:
-            return self._base(length, self._runs.signed())
+            return self._elsewhere(length)
         distance = 4 * self._runs.varint()
         if not length <= distance <= len(self._recent):
             raise PatchError("a run reads outside the recent floats")
         return self._recent[-distance:][:length]
+
+    def _elsewhere(self, length: int) -> bytes:
+        offset = self._position + self._shift + self._runs.signed()
+        row = self._runs.varint()
+        if not row:
+            return self._read(offset, length)
+        old_row, column = self._runs.varint(), self._runs.varint()
+        if column >= row:
+            raise PatchError(f"a run starts in column {column} of a row of {row} bytes")
+        return read_rows(self._read, offset, length, row, old_row, column)
 
     def _room_for(self, length: int) -> int:
         if length == 0:
@@ -113,8 +128,10 @@ class Block:
             raise PatchError(f"a run writes past byte {self._limit}, where its block must end")
         return length
 
-    def _base(self, length: int, distance: int = 0) -> bytes:
-        offset = self._position + self._shift + distance
+    def _base(self, length: int) -> bytes:
+        return self._read(self._position + self._shift, length)
+
+    def _read(self, offset: int, length: int) -> bytes:
         if not 0 <= offset <= self._base_size - length:
             raise PatchError(f"a run reads outside the base, which has {self._base_size} bytes")
         return self._read_base(offset, length)

@@ -12,9 +12,10 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tinyship_protocol.delta.block import Block, ReadBase, unpack
+from tinyship_protocol.delta.block import Block, unpack
 from tinyship_protocol.delta.cursor import Cursor, Read
 from tinyship_protocol.delta.layout import HEADER, MAGIC, RESTART_INTERVAL, PatchError, WrongBase
+from tinyship_protocol.delta.rows import ReadBase
 
 
 class RestartPoint(NamedTuple):

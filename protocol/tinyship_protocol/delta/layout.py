@@ -11,10 +11,11 @@ RESTART_INTERVAL = 64 * 1024  # No block crosses a multiple of this in the outpu
 MAX_BLOCK_BYTES = 4 * RESTART_INTERVAL  # For a block's runs, whether packed or unpacked.
 MIN_NUMBERS_BYTES = 16  # The dearest kind of run cannot be used to spend its cost on every byte.
 
-# These three decide how much RAM a decoder needs.
+# These four decide how much RAM a decoder needs.
 LZMA_FILTER = {"id": lzma.FILTER_LZMA1, "dict_size": 4096, "lc": 1, "lp": 0, "pb": 0}
 PLANE_GROUP = 512
 RECENT_FLOATS = 512
+MAX_MASKED = 4096
 
 
 class Run(IntEnum):
@@ -41,14 +42,15 @@ class Element(IntEnum):
 class Source(IntEnum):
     NONE = 0
     BASE = 1
-    ELSEWHERE = 2  # In the base, away from the run's own counterpart.
+    ELSEWHERE = 2  # In the base, away from the run's own counterpart or in rows of another length.
     RECENT = 3
 
 
 # How residuals are written. A form up to MAX_PLANES is that many byte planes. A higher one is a list of
-# changes, each of `form - MAX_PLANES` bits.
+# changes, each of `form - MAX_PLANES` bits. MASKED puts a mask of the zeros, and then the real form, first.
 MAX_PLANES = 4
-MAX_CHANGE_BITS = 11
+MAX_CHANGE_BITS = 10
+MASKED = 15
 
 
 class PatchError(Exception):

@@ -3,18 +3,32 @@
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tinyship_protocol.delta.arithmetic import Integers
+from tinyship_protocol.delta.arithmetic import Integers, unfold
 from tinyship_protocol.delta.cursor import MAX_VARINT_BYTES, Cursor
-from tinyship_protocol.delta.layout import MAX_PLANES, PLANE_GROUP, PatchError
+from tinyship_protocol.delta.layout import MAX_CHANGE_BITS, MAX_MASKED, MAX_PLANES, PLANE_GROUP, PatchError
 
 _CONTINUED = bytes(range(0x80, 0x100))
 _TOO_LONG = re.compile(rb"[\x80-\xff]{%d}" % MAX_VARINT_BYTES)
 
 
-def read_residuals(cursor: Cursor, form: int, count: int) -> Integers:
-    """Unsigned, as they are written."""
-    return _planes(cursor, form, count) if form <= MAX_PLANES else _changes(cursor, form - MAX_PLANES, count)
+def read_residuals(cursor: Cursor, form: int, count: int, folded: bool) -> Integers:
+    if form > MAX_PLANES + MAX_CHANGE_BITS:
+        raise PatchError(f"a run of numbers has the unknown form {form}")
+    written = (
+        _planes(cursor, form, count) if form <= MAX_PLANES else _changes(cursor, form - MAX_PLANES, count)
+    )
+    return unfold(written) if folded else written
+
+
+def read_mask(cursor: Cursor, predictions: Integers) -> NDArray[np.bool_]:
+    """Which elements have a residual. The others are zero, as expected of those that are predicted so."""
+    if len(predictions) > MAX_MASKED:
+        raise PatchError(f"a masked run has more than {MAX_MASKED} numbers")
+    packed = np.frombuffer(cursor.take((len(predictions) + 7) // 8), np.uint8)
+    surprises = np.unpackbits(packed, count=len(predictions), bitorder="little").view(bool)
+    return np.logical_xor(predictions, surprises)
 
 
 def _planes(cursor: Cursor, planes: int, count: int) -> Integers:

@@ -17,6 +17,7 @@ CANDIDATES = 3  # On each side of the current alignment.
 LOOKAHEAD = 96
 SEEK_COST = 6  # How many more bytes an alignment must match to pay for moving to it.
 MAX_STRIDE = 509
+SPOTS = 64
 _CHUNK = 1 << 16
 _MIXERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
@@ -27,6 +28,8 @@ class Aligner:
         self._old, self._new = old, new
         self._position_mask = (1 << len(old).bit_length()) - 1
         self._hash_mask = (1 << 64) - 1 - self._position_mask
+        # In a large file only some positions are keys. A match is then found a few probes later.
+        self._step = sum(max(end - start, 0) for start, end in searchable) // MAX_KEYS + 1
         self._index = self._build_index(searchable)
 
     def align(self, start: int, end: int, shift: int, next_shift: int | None) -> Iterator[Span]:
@@ -49,6 +52,13 @@ class Aligner:
             start, shift = handover, next_shift
         yield from self._within_old(start, end, shift)
 
+    def recognises(self, start: int, end: int) -> bool:
+        """Whether a spot check finds any of new[start:end] in the old file. Mostly zeros prove nothing."""
+        return any(
+            self._new.count(0, position, position + KEY_BYTES) < KEY_BYTES // 2 and self._shifts(position, 0)
+            for position in range(start, end - KEY_BYTES + 1, (end - start) // (SPOTS * self._step) | 1)
+        )
+
     def differences(self, span: Span) -> int:
         """How many bytes of a span are not as in its counterpart."""
         same = 0 if span.shift is None else int(self._equal(span.start, span.end, span.shift).sum())
@@ -58,8 +68,7 @@ class Aligner:
         """Sorted words: the hash of a key in the high bits, and the key's position in the low ones."""
         ranges = [(start, min(end, len(self._old) - KEY_BYTES + 1)) for start, end in ranges]
         ranges = [(start, end) for start, end in ranges if start < end]
-        # In a large file only some positions are keys. A match is then found a few probes later.
-        step = sum(end - start for start, end in ranges) // MAX_KEYS + 1
+        step = self._step
         parts = [np.empty(0, np.uint64)]
         for start, end in ranges:
             positions = np.arange(start, end, step, np.uint64)
@@ -68,17 +77,21 @@ class Aligner:
             parts.append((head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask | positions)
         return np.sort(np.concatenate(parts))
 
-    def _better_shift(self, position: int, end: int, shift: int) -> int | None:
+    def _shifts(self, position: int, shift: int) -> list[int]:
+        """Those near `shift` at which the old file probably has the key at `position`."""
         key = self._new[position : position + KEY_BYTES]
         head, tail = int.from_bytes(key[:8], "little"), int.from_bytes(key[-8:], "little")
         hashed = (head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask
         expected = min(max(position + shift, 0), self._position_mask)
         place = int(self._index.searchsorted(np.uint64(hashed | expected)))
-        shifts = [
+        return [
             (entry & self._position_mask) - position
             for entry in self._index[max(place - CANDIDATES, 0) : place + CANDIDATES].tolist()
             if entry & self._hash_mask == hashed
         ]
+
+    def _better_shift(self, position: int, end: int, shift: int) -> int | None:
+        shifts = self._shifts(position, shift)
         if not shifts:
             return None
         end = min(end, position + LOOKAHEAD)

@@ -3,9 +3,18 @@
 import numpy as np
 
 from tinyship_protocol.delta.arithmetic import Integers, load
-from tinyship_protocol.delta.layout import MIN_NUMBERS_BYTES, RECENT_FLOATS, SEEK, Element, Run, Source
-from tinyship_worker.delta.numbers import Origin, describe
-from tinyship_worker.delta.span import Span
+from tinyship_protocol.delta.layout import (
+    MAX_MASKED,
+    MIN_NUMBERS_BYTES,
+    RECENT_FLOATS,
+    SEEK,
+    Element,
+    Run,
+    Source,
+)
+from tinyship_protocol.delta.rows import read_rows
+from tinyship_worker.delta.numbers import Origin, choose, write
+from tinyship_worker.delta.span import Rows, Span
 from tinyship_worker.delta.varints import signed, varint
 
 MIN_COPY = 8  # Between literals, fewer matching bytes than this do not pay for their run.
@@ -47,25 +56,31 @@ class Runs:
             self._hold(Span(span.start, span.end, None))
             return
         values = load(self._new[whole.start : whole.end], element)
-        source, body = describe(values, element, self._origins(whole, element, count))
-        if element is Element.INT8 and source is Source.NONE:
+        prediction = choose(values, element, self._origins(whole, element, count))
+        source = prediction.origin.source
+        if prediction.masked and count > MAX_MASKED:
+            for start in range(span.start, span.end, MAX_MASKED * element.width):
+                self.add(span._replace(start=start, end=min(start + MAX_MASKED * element.width, span.end)))
+            return
+        if element is Element.INT8 and source is Source.NONE and not prediction.masked:
             self._hold(Span(span.start, span.end, None))
             return
         self._release()
-        self._write(
-            Run.NUMBERS, count, span.shift if source in (Source.BASE, Source.ELSEWHERE) else None, body
-        )
+        shift = span.shift if source in (Source.BASE, Source.ELSEWHERE) else None
+        self._write(Run.NUMBERS, count, shift, write(values, element, prediction))
         if element is Element.FLOAT32:
             self._recent = [values, *self._recent[: RECALLED_ARRAYS - 1]]
         self._hold(Span(whole.end, span.end, None))
 
     def _origins(self, span: Span, element: Element, count: int) -> list[Origin]:
+        if span.shift is not None and span.rows:
+            return [self._resized(span, span.shift, span.rows, element)]
         origins = [] if span.shift is None else [Origin(Source.BASE, load(self._counterpart(span), element))]
         # A bias's scales are its weights' scales times one factor. If those have not changed they are in
         # the base, and otherwise they were probably written just now.
         if span.shift is not None and span.kin is not None:
             values = load(self._counterpart(span._replace(shift=span.kin)), element)
-            origins.append(Origin(Source.ELSEWHERE, values, signed(span.kin - span.shift)))
+            origins.append(Origin(Source.ELSEWHERE, values, signed(span.kin - span.shift) + varint(0)))
         if element is Element.FLOAT32:
             distance = 0
             for values in self._recent:
@@ -73,6 +88,14 @@ class Runs:
                 if len(values) == count and distance <= RECENT_FLOATS:
                     origins.append(Origin(Source.RECENT, values, varint(distance)))
         return origins
+
+    def _resized(self, span: Span, shift: int, rows: Rows, element: Element) -> Origin:
+        index, column = divmod(span.start - rows.start, rows.length)
+        offset = rows.start + shift + index * rows.old_length
+        layout = rows.length, rows.old_length, column
+        data = read_rows(lambda at, n: self._old[at : at + n], offset, span.end - span.start, *layout)
+        address = signed(offset - span.start - shift) + b"".join(map(varint, layout))
+        return Origin(Source.ELSEWHERE, load(data, element), address)
 
     def _add_structure(self, span: Span, shift: int) -> None:
         """Copy what matches, nudge the odd word that does not, and spell out the rest."""
