@@ -1,11 +1,11 @@
 """The static gate against its peers: what each refuses, how long it takes, and how it scales."""
 
-import gc
 import os
 import signal
 import time
 import tracemalloc
 from collections import Counter
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -14,12 +14,14 @@ from ai_edge_litert.interpreter import Interpreter
 from tflite_micro import runtime
 
 from benchmarks.corpus import SHARED
+from benchmarks.measure import medians, table, target
 from tests.gate.builder import build, constant, op, tensor
 from tinyship_gate.static import check
 
 MODELS = SHARED / "models"
 ARENA_BYTES = 2**24  # enough for every good model, so that TFLM refuses none for want of room
-HANG_SECONDS = 10
+HANG_SECONDS = 3
+LINEAR = 12.5  # ten times, and a quarter more for a model that outgrows the caches
 
 
 def on_gate(data):
@@ -50,52 +52,51 @@ def outcome(tool, data):
     return {0: "accepted", 1: "refused"}.get(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), "crashed")
 
 
-def refusals():
-    good = [path.read_bytes() for path in (MODELS / "good").rglob("*.tflite")]
-    bad = [
-        path.read_bytes() for kind in ("broken", "unsupported") for path in (MODELS / kind).glob("*.tflite")
-    ]
-    print(
-        f"| Tool | Refused, of {len(bad)} bad | Crashed or hung | Accepted | Not run, of {len(good)} good |"
-    )
-    print("|---|--:|--:|--:|--:|\n| Target | 100% | 0 | 0 | 0 |")
-    for name, tool in (
-        ("Static gate", on_gate),
-        ("TFLM, load and invoke", on_tflm),
-        ("LiteRT, allocate and invoke", on_litert),
-    ):
+def refusals(good, bad):
+    tools = {
+        "Static gate": on_gate,
+        "TFLM, load and invoke": on_tflm,
+        "LiteRT, allocate and invoke": on_litert,
+    }
+    for name, tool in tools.items():
         counts = Counter(outcome(tool, data) for data in bad)
         wrong = sum(outcome(tool, data) != "accepted" for data in good)
-        refused = f"{counts['refused']} ({counts['refused'] / len(bad):.0%})"
-        print(f"| {name} | {refused} | {counts['crashed']} | {counts['accepted']} | {wrong} |")
+        yield name, counts["refused"], counts["crashed"], counts["accepted"], wrong
+
+
+def compare_refusals():
+    good = [path.read_bytes() for path in MODELS.glob("good/*.tflite")]
+    bad = [
+        path.read_bytes() for kind in ("broken", "unsupported") for path in MODELS.glob(f"{kind}/*.tflite")
+    ]
+    rows = list(refusals(good, bad))
+    columns = ["Tool", "Bad refused", "Crashed or hung", "Bad accepted", "Good not run"]
+    table(f"Refusals, of {len(bad)} bad and {len(good)} good models", columns, rows)
+    target("Bad models that the gate refuses, %", 100 * rows[0][1] / len(bad), at_least=100)
+    target("Good models that the gate refuses", rows[0][-1], at_most=0)
 
 
 def parse(data):
     return schema.ModelT.InitFromPackedBuf(data, 0)
 
 
-def best_seconds(functions, data, rounds):
-    """The least CPU time of each function, taken in turns so that all see the same machine."""
-    best = [float("inf")] * len(functions)
-    for _ in range(rounds):
-        for position, function in enumerate(functions):
-            start = time.process_time()
-            function(data)
-            best[position] = min(best[position], time.process_time() - start)
-    return best
-
-
-def speed():
-    print("| Model | KB | Whole static gate, ms | Object API parse, ms | Ratio |\n|---|--:|--:|--:|--:|")
-    ratios = []
-    for path in sorted((MODELS / "good").rglob("*.tflite")):
+def compare_speed():
+    rows, ratios = [], []
+    for path in sorted(MODELS.glob("good/*.tflite")):
         if len(data := path.read_bytes()) > 30_000:
-            ours, theirs = best_seconds([check, parse], data, rounds=15)
+            ours, theirs = medians([partial(check, data), partial(parse, data)], 21, time.process_time)
             ratios.append(ours / theirs)
-            print(
-                f"| {path.stem} | {len(data) // 1000} | {ours * 1e3:.2f} | {theirs * 1e3:.2f} | {ratios[-1]:.2f} |"
+            rows.append(
+                (
+                    path.stem,
+                    len(data) // 1000,
+                    f"{ours * 1e3:.2f}",
+                    f"{theirs * 1e3:.2f}",
+                    f"{ratios[-1]:.2f}",
+                )
             )
-    print(f"| Geometric mean of {len(ratios)} (target: at most 0.50) | | | | {geometric_mean(ratios):.2f} |")
+    table("The whole static gate", ["Model", "KB", "Gate, ms", "Object API's parse, ms", "Ratio"], rows)
+    target("Gate / parse, geometric mean", geometric_mean(ratios), at_most=0.5)
 
 
 def chain(size, width):
@@ -114,32 +115,36 @@ def chain(size, width):
     return build(*layers), len(layers)
 
 
-def scaling():
+def peak_bytes(data):
+    tracemalloc.start()
+    on_gate(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def measure_growth():
     largest = max(path.stat().st_size for path in MODELS.rglob("*.tflite"))
-    print(
-        "| Layers | MB | Time, ms | Peak memory, MB | Growth in time | Growth in memory |\n|--:|--:|--:|--:|--:|--:|"
-    )
+    rows, slowdowns, swellings = [], [], []
     for width in 256, 96:
-        figures = []
-        for size in largest, 10 * largest:
-            data, layers = chain(size, width)
-            gc.collect()
-            (seconds,) = best_seconds([on_gate], data, rounds=5)
-            tracemalloc.start()
-            on_gate(data)
-            figures.append((seconds, tracemalloc.get_traced_memory()[1]))
-            tracemalloc.stop()
-            growth = " | ".join(
-                f"{now / first:.1f}x" for first, now in zip(figures[0], figures[-1], strict=True)
-            )
-            print(
-                f"| {layers} | {len(data) / 1e6:.1f} | {seconds * 1e3:.0f} | {figures[-1][1] / 1e6:.1f} | {growth} |"
-            )
-    print("| Target: linear | | | | about 10x | about 10x |")
+        models, layers = zip(chain(largest, width), chain(10 * largest, width), strict=True)
+        seconds = medians([partial(on_gate, data) for data in models], 7, time.process_time)
+        peaks = [peak_bytes(data) for data in models]
+        for count, data, spent, peak in zip(layers, models, seconds, peaks, strict=True):
+            rows.append((count, f"{len(data) / 1e6:.1f}", f"{spent * 1e3:.0f}", f"{peak / 1e6:.1f}"))
+        slowdowns.append(seconds[1] / seconds[0])
+        swellings.append(peaks[1] / peaks[0])
+    table("At ten times the largest shared model", ["Layers", "MB", "Time, ms", "Peak memory, MB"], rows)
+    target("Growth in time, where linear is 10", max(slowdowns), at_most=LINEAR)
+    target("Growth in memory, where linear is 10", max(swellings), at_most=LINEAR)
+
+
+def main():
+    on_gate(chain(10_000, 16)[0])  # so that no child pays for the first use
+    compare_refusals()
+    compare_speed()
+    measure_growth()
 
 
 if __name__ == "__main__":
-    check(chain(10_000, 16)[0])  # so that no child pays for the first use
-    for section in refusals, speed, scaling:
-        section()
-        print(flush=True)
+    main()

@@ -25,6 +25,10 @@ _NEW_FIRMWARE = "or ship firmware that expects it, under a profile that states t
 
 def _of_a_known_type(spec: TensorSpec) -> TensorSpec:
     known(spec.type, TENSOR_TYPES, "tensor type")
+    if spec.scale is not None and spec.type not in INTEGER_RANGES:
+        raise ValueError(f"{spec.type} has no scale: only integers are quantized")
+    if any(size < 0 for size in spec.shape):
+        raise ValueError(f"the shape {list(spec.shape)} is not fixed: write 1 for a dynamic batch")
     return spec
 
 
@@ -97,6 +101,8 @@ def _compare_side(
                 "Convert with the same calibration range as before. If the application reads scale and zero "
                 "point from the model, set quantization_from_model = true for this model in the profile."
             )
+            if old.scale is None:
+                fix = "State its scale and zero_point in the contract, or set quantization_from_model = true."
             yield error("contract-quantization", where, message, fix)
         if old.shape != new.shape:
             yield error("contract-shape", where, message, f"Export it as {list(old.shape)}, {_NEW_FIRMWARE}")

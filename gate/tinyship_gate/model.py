@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ CALLEE_OPTIONS: dict[str | None, tuple[str, ...]] = {
     "StableHLOCompositeOptions": ("decomposition_subgraph_index",),
     "StablehloWhileOptions": ("cond_subgraph_index", "body_subgraph_index"),
     **{f"Stablehlo{name}Options": ("body_subgraph_index",) for name in ("Reduce", "ReduceWindow")},
+    "StablehloCaseOptions": ("branch_subgraph_indices",),
     "StablehloScatterOptions": ("update_computation_subgraph_index",),
     "StablehloSortOptions": ("comparator_subgraph_index",),
 }
@@ -103,17 +105,13 @@ class Operator:
     options: dict[str, Any]  # by the schema's field names, with its defaults; empty without options
     custom_options: bytes
     legacy_code: bool = False  # its code stands only in the schema's deprecated field
+    callees: tuple[int, ...] = ()  # the subgraphs that it runs, in the order in which it first runs them
 
     @property
     def where(self) -> str:
         return _within(
-            self.subgraph, f"operator {self.index} {quoted(self.name) if self.custom else self.name}"
+            self.subgraph, f"operator {self.index} {quoted(self.name) if self.custom else self.name}".rstrip()
         )
-
-    @property
-    def callees(self) -> list[int]:
-        """The subgraphs that it runs, in the order in which it first runs them."""
-        return [self.options[key] for key in CALLEE_OPTIONS.get(self.options_type, ())]
 
 
 @dataclass(slots=True, eq=False)
@@ -130,10 +128,12 @@ class Model:
     data: bytes = field(repr=False)
     subgraphs: list[Subgraph]
     metadata: list[tuple[str, memoryview]]  # name and contents, in the file's order
+    tensors: list[Tensor] = field(init=False, repr=False)  # of all subgraphs, in order
+    operators: list[Operator] = field(init=False, repr=False)
 
-    @property
-    def operators(self) -> list[Operator]:
-        return [operator for subgraph in self.subgraphs for operator in subgraph.operators]
+    def __post_init__(self) -> None:
+        self.tensors = [*chain.from_iterable(subgraph.tensors for subgraph in self.subgraphs)]
+        self.operators = [*chain.from_iterable(subgraph.operators for subgraph in self.subgraphs)]
 
 
 def quoted(name: str) -> str:

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, ValidationError, model_validator
 
 from tinyship_gate.contract import Contract
 from tinyship_gate.limits import MAX_PROFILE_BYTES, MAX_TOGETHER
-from tinyship_gate.record import Record
+from tinyship_gate.record import LOWER_CASE, Record
 from tinyship_gate.schema import BUILTIN_OPERATORS
 from tinyship_gate.spelling import known, unknown
 from tinyship_gate.summary import TensorSpec
@@ -33,7 +34,7 @@ def _size(size: object) -> object:
     if not isinstance(size, str):
         return size
     match = re.fullmatch(r"\s*(\d{1,10}(?:\.\d{1,2})?)\s*([a-z]*)\s*", size.lower())
-    if not match or match[2] not in _UNITS:
+    if not match or match[2] not in _UNITS or ("." in match[1] and _UNITS[match[2]] == 1):
         raise ValueError(
             f'{size!r} is no size: write a number of bytes, or text such as "256 KiB" or "1.5 MiB"'
         )
@@ -54,15 +55,34 @@ def _operator_table(operators: object) -> object:
     """A plain list of operators stands for each at any version that the runtime knows."""
     if isinstance(operators, list) and all(isinstance(name, str) for name in operators):
         return dict.fromkeys(operators)
+    if isinstance(operators, dict):
+        for name, count in Counter(str(name).upper() for name in operators).items():
+            if count > 1:
+                raise ValueError(f"{name!r} is listed twice")
     return operators
+
+
+def _builtin(name: str) -> str:
+    return known(name.upper(), BUILTIN_OPERATORS, "builtin operator")
+
+
+def _groups(groups: object) -> object:
+    """A single group needs no list around it."""
+    flat = isinstance(groups, list) and groups and all(isinstance(name, str) for name in groups)
+    return [groups] if flat else groups
+
+
+def _fraction(margin: float) -> float:
+    if not 0 <= margin <= 1:
+        raise ValueError(f"{margin:g} is not a fraction from 0 to 1: write 0.1 for 10%")
+    return margin
 
 
 Name = Annotated[str, AfterValidator(_name)]
 Size = Annotated[StrictInt, Field(gt=0, lt=2**32), BeforeValidator(_size)]
-Builtin = Annotated[
-    str, AfterValidator(lambda name: known(name.upper(), BUILTIN_OPERATORS, "builtin operator"))
-]
-Version = Annotated[StrictInt, Field(ge=1)]
+Builtin = Annotated[str, AfterValidator(_builtin)]
+Version = Annotated[StrictInt, Field(ge=1, lt=2**31)]
+Group = Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_TOGETHER)]
 
 
 class Slot(Record):
@@ -76,16 +96,16 @@ class Slot(Record):
 
 class Profile(Record):
     name: Name
-    runtime: Literal["tflm", "litert"] = "tflm"
+    runtime: Annotated[Literal["tflm", "litert"], LOWER_CASE] = "tflm"
     replaces: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
     # The highest version of each operator. None takes every operator that the runtime has.
     operators: Annotated[dict[Builtin, Version | None] | None, BeforeValidator(_operator_table)] = None
     custom_operators: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     kernel_limits: Annotated[
-        tuple[Annotated[str, AfterValidator(_kernel_limit)], ...], BeforeValidator(_listed)
+        tuple[Annotated[str, LOWER_CASE, AfterValidator(_kernel_limit)], ...], BeforeValidator(_listed)
     ] = ()
-    arena_margin: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.1
-    together: tuple[Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_TOGETHER)], ...] = ()
+    arena_margin: Annotated[float, Field(strict=True), AfterValidator(_fraction)] = 0.1
+    together: Annotated[tuple[Group, ...], BeforeValidator(_groups)] = ()
     # With no model listed, the profile takes any.
     models: dict[Name, Slot] = Field(default_factory=dict)
 
@@ -150,8 +170,14 @@ def validated(settings: dict[str, Any]) -> Profile:
 def _mistake(mistake: Any) -> str:
     path = [str(part) for part in mistake["loc"] if part != "[key]"]
     message: str = mistake["msg"].removeprefix("Value error, ")
-    if mistake["type"] == "extra_forbidden":
-        owners: dict[int, type[Record]] = {1: Profile, 3: Slot, 4: Contract}
-        keys = owners.get(len(path), TensorSpec).model_fields
-        message = unknown(path.pop(), keys, "key")
+    if mistake["type"] == "extra_forbidden" or (mistake["loc"][-1:] == ("[key]",) and path[0] == "operators"):
+        key = path.pop()
+        # In TOML a key belongs to the last [table] above it, however it is indented.
+        if key in Profile.model_fields:
+            message = f"{key!r} belongs at the top of the file, above every [table]"
+        elif key in Slot.model_fields:
+            message = f"{key!r} belongs under [models.NAME]"
+        elif mistake["type"] == "extra_forbidden":
+            owners: dict[int, type[Record]] = {0: Profile, 2: Slot, 3: Contract}
+            message = unknown(key, owners.get(len(path), TensorSpec).model_fields, "key")
     return f"{'.'.join(path)}: {message}" if path else message

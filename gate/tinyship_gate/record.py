@@ -1,6 +1,9 @@
 """The base of the gate's stored and transmitted types."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+# For a word that people type in either case.
+LOWER_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
 class Record(BaseModel):

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from tinyship_gate.model import Operator
 from tinyship_gate.operators import RULES
 
 _LITERT_BY_VERSION = {
@@ -48,3 +49,8 @@ def custom_operators(runtime: str) -> frozenset[str]:
     if runtime == "litert":
         return _LITERT_CUSTOM
     return frozenset(name for name, rule in RULES.items() if rule.custom)
+
+
+def is_opaque(operator: Operator) -> bool:
+    """A custom operator that the gate knows nothing about, such as an accelerator's."""
+    return operator.custom and operator.name not in RULES

@@ -6,17 +6,19 @@ so that independent faults are all reported, and the consequences of one fault a
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 
-from tinyship_gate.checks.calls import check_calls
+from tinyship_gate.checks.calls import check_calls, check_work
 from tinyship_gate.checks.memory import check_memory
 from tinyship_gate.checks.support import check_kernels, check_slot
-from tinyship_gate.checks.tensors import check_per_channel_activations, check_tensors
+from tinyship_gate.checks.tensors import check_activations, check_tensors
 from tinyship_gate.checks.topology import check_topology
 from tinyship_gate.checks.weights import check_weights
 from tinyship_gate.contract import Contract, compare, in_force
 from tinyship_gate.findings import Finding, Malformed, error, note
-from tinyship_gate.limits import MAX_FINDINGS_PER_CODE, MAX_INTERFACE_TENSORS
+from tinyship_gate.limits import MAX_FINDINGS_PER_CHECK, MAX_FINDINGS_PER_CODE, MAX_INTERFACE_TENSORS
 from tinyship_gate.model import Model, Operator, Tensor
 from tinyship_gate.operators import check_operators, multiply_accumulates
 from tinyship_gate.profile import DEFAULT, Profile, Slot
@@ -55,30 +57,37 @@ def check(
 
 
 def _inspect(data: bytes, profile: Profile, slot: Slot, findings: list[Finding]) -> Summary | None:
+    def passes(found: Iterable[Finding]) -> bool:
+        kept = list(islice(found, MAX_FINDINGS_PER_CHECK))
+        findings.extend(kept)
+        return _passed(kept)
+
     reading = salvage(data)
     model, unsound, whole = reading.model, reading.unsound, reading.whole
     findings += reading.findings
     findings += check_kernels(model, profile)
-    findings += check_tensors(model, profile.runtime, unsound)
-    flow = list(check_topology(model, profile.runtime)) if whole else []
-    findings += flow
-    if runaway := check_calls(model):
-        findings += runaway
+    if not passes(check_work(model)):
         return None
+    findings += check_tensors(model, profile.runtime, unsound)
+    if profile.runtime == "tflm":
+        findings += check_activations(model, unsound)
+    flows = passes(check_topology(model, profile.runtime, whole))
+    followable = passes(check_calls(model)) and whole and not unsound
 
-    sound = model if whole and not unsound else _without(model, unsound)
+    sound = model if followable else _without(model, unsound)
     findings += check_weights(sound)
     findings += check_operators(sound, profile)
-    if profile.runtime == "tflm":
-        findings += check_per_channel_activations(sound)
-        if sound is model and not flow:
-            findings += check_memory(model, slot.arena_size)
+    if profile.runtime == "tflm" and followable and flows:
+        findings += check_memory(model, slot.arena_size)
 
     interface = model.subgraphs[0].inputs + model.subgraphs[0].outputs
     if not whole or unsound.intersection(interface) or len(interface) > MAX_INTERFACE_TENSORS:
         return None
-    passed = all(finding.severity != "error" for finding in findings)
-    return Summary.of(model, multiply_accumulates(model) if passed else None)
+    return Summary.of(model, multiply_accumulates(model) if _passed(findings) else None)
+
+
+def _passed(findings: list[Finding]) -> bool:
+    return all(finding.severity != "error" for finding in findings)
 
 
 def _without(model: Model, unsound: set[Tensor]) -> Model:

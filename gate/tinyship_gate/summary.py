@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from tinyship_gate.model import Model, Tensor
-from tinyship_gate.record import Record
+from tinyship_gate.record import LOWER_CASE, Record
 
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
@@ -15,7 +15,7 @@ class TensorSpec(Record):
     """An input or output as the application sees it."""
 
     name: str = ""
-    type: Annotated[str, BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)]
+    type: Annotated[str, LOWER_CASE]
     shape: tuple[Int32, ...]
     scale: Annotated[float, Field(gt=0, le=3.4028235e38)] | None = None
     zero_point: Int32 = 0
@@ -55,12 +55,11 @@ class Summary(Record):
 
     @classmethod
     def of(cls, model: Model, multiply_accumulates: int | None) -> "Summary":
-        tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
         return cls(
             size=len(model.data),
-            constant_bytes=sum({tensor.offset: tensor.length for tensor in tensors}.values()),
+            constant_bytes=sum({tensor.offset: tensor.length for tensor in model.tensors}.values()),
             subgraphs=len(model.subgraphs),
-            tensors=len(tensors),
+            tensors=len(model.tensors),
             inputs=tuple(map(TensorSpec.of, model.subgraphs[0].inputs)),
             outputs=tuple(map(TensorSpec.of, model.subgraphs[0].outputs)),
             operators=operator_uses(model),

@@ -1,4 +1,5 @@
 import struct
+from importlib.util import find_spec
 from itertools import combinations
 
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import needs
 from tests.gate.builder import Graph, build, constant, op, tensor
 from tests.gate.models import codes, errors, profile
+from tests.gate.operators.interpreters import Interpreter
 from tinyship_gate.static import check
 
 
@@ -32,6 +35,8 @@ def residual(size=8):
         ([16, 0, 64, 96], {"plan-overlap"}),
         ([0, 32, 64, -2], {"plan-offset"}),
         ([0, 32, 64, 2**31 - 16], {"plan-offset"}),
+        ([0, 32, 64, 2**16], set()),
+        ([0, 32, 64, 2**24], {"plan-offset"}),
         ([0, 32, 64, 98], {"plan-alignment"}),
     ],
 )
@@ -46,7 +51,8 @@ def test_overlap_is_found_exactly_when_two_live_tensors_share_a_byte(offsets):
 
 
 @pytest.mark.parametrize(
-    ("header", "offsets"), [((2, 0, 4), [-1] * 4), ((1, 0, 3), [-1] * 3), ((1, 0, 4), [-1]), ((1,), [])]
+    ("header", "offsets"),
+    [((2, 0, 4), [-1] * 4), ((1, 2, 4), [-1] * 4), ((1, 0, 3), [-1] * 3), ((1, 0, 4), [-1]), ((1,), [])],
 )
 def test_a_plan_with_a_wrong_header_is_refused(header, offsets):
     assert codes(planned(*residual(), offsets=offsets, header=header)) == {"plan-header"}
@@ -70,6 +76,34 @@ def test_a_variable_is_alive_throughout():
     operators = op("ADD", [a, state], [b], "Add"), op("RELU", [b], [c])
     assert not errors(planned(*operators, offsets=[0, 32, 64, 0]))
     assert codes(planned(*operators, offsets=[0, 32, 64, 32])) == {"plan-overlap"}
+
+
+@pytest.mark.parametrize(("state_at", "expected"), [(-1, set()), (0, {"plan-overlap"}), (256, set())])
+def test_a_placed_variable_is_refused_exactly_when_tflm_would_lose_it(state_at, expected):
+    a, state, b, c, d = (tensor([8], variable=position == 1) for position in range(5))
+    operators = op("ADD", [a, state], [b], "Add"), op("RELU", [b], [c]), op("RELU", [c], [d])
+    data = planned(*operators, offsets=[-1, state_at, -1, -1, -1])
+    assert codes(data) == expected
+    if not find_spec("tflite_micro"):
+        needs.missing("the TFLM wheel")
+    with Interpreter() as tflm:
+        same = np.array_equal(tflm.run(data).outputs, tflm.run(build(*operators)).outputs)
+    assert same == (not expected)
+
+
+def test_a_resource_takes_no_room_in_a_plan():
+    handle, source, result = tensor([], "resource"), tensor([8]), tensor([8])
+    operators = (
+        op("VAR_HANDLE", [], [handle], "VarHandle", shared_name="state"),
+        op("ASSIGN_VARIABLE", [handle, source], []),
+        op("READ_VARIABLE", [handle], [result]),
+    )
+    assert not errors(planned(*operators, offsets=[0, 0, 32]))
+
+
+def test_what_a_plan_leaves_to_tflm_must_fit_the_arena_too():
+    data = planned(*residual(size=1000), offsets=[-1] * 4)
+    assert codes(data, profile("models.a.arena_size = 11999")) == {"activations-too-large"}
 
 
 def test_a_callers_tensors_stay_alive_through_the_call():

@@ -25,7 +25,7 @@ def test_every_tensor_type_has_a_size_and_every_integer_a_range():
 
 def test_every_option_that_names_a_subgraph_is_followed():
     naming = {
-        table: tuple(name for name, *_ in fields if name.endswith("_subgraph_index"))
+        table: tuple(name for name, *_ in fields if "_subgraph_ind" in name)
         for table, fields in TABLES.items()
     }
     assert {table: names for table, names in naming.items() if names} == CALLEE_OPTIONS

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.gate.builder import Graph, assemble, build, constant, op, serialize, tensor
+from tests.gate.builder import Graph, add_buffer, assemble, build, constant, op, serialize, tensor
 from tests.gate.models import codes, dense, edited, errors, network, profile
 from tinyship_gate import static
 from tinyship_gate.limits import MAX_CALL_DEPTH, MAX_FINDINGS_PER_CODE, MAX_INTERFACE_TENSORS
@@ -20,6 +20,10 @@ PER_CHANNEL = {"tensors.1.quantization.scale": [0.01] * 4, "tensors.2.quantizati
 BLOCKWISE = {
     "tensors.1.quantization.detailsType": schema.QuantizationDetails.BlockwiseQuantization,
     "tensors.1.quantization.details": schema.BlockwiseQuantizationT(),
+}
+CUSTOM = {
+    "tensors.1.quantization.detailsType": schema.QuantizationDetails.CustomQuantization,
+    "tensors.1.quantization.details": schema.CustomQuantizationT(),
 }
 FAULTS = [
     ("schema-version", {"version": 2}),
@@ -76,6 +80,7 @@ FAULTS = [
         {"tensors.6.quantization.scale": [1, 2], "tensors.6.quantization.quantizedDimension": 1},
     ),
     ("quantization-kind", BLOCKWISE),
+    ("quantization-kind", CUSTOM),
     ("topology-writes-constant", {"inputs": [0, 1]}),
     ("topology-two-writers", {"inputs": [0, 3]}),
     ("topology-two-writers", {"inputs": [0, 0]}),
@@ -150,6 +155,11 @@ def test_independent_faults_are_reported_together():
     }
 
 
+def test_a_bad_index_hides_no_fault_in_the_flow_elsewhere():
+    found = codes(edited(network(), {"operators.0.opcodeIndex": 9, "inputs": [0, 6]}))
+    assert found == {"index-out-of-range", "topology-two-writers"}
+
+
 def test_a_flood_of_one_finding_is_cut_short():
     model = network()
     model.subgraphs[0].tensors += [schema.TensorT(shape=[-1])] * 100
@@ -189,6 +199,40 @@ def test_a_mask_may_be_infinite_but_not_nan(value, expected):
     assert codes(build(op("ADD", [tensor([2]), mask], [tensor([2])], "Add"))) == expected
 
 
+def test_a_weight_is_followed_through_operators_that_only_pass_it_on():
+    half, wide, turned = constant([[1, math.inf]], "float16"), tensor([1, 2]), tensor([2, 1])
+    data = build(
+        op("DEQUANTIZE", [half], [wide]),
+        op("TRANSPOSE", [wide, constant([1, 0])], [turned]),
+        op("FULLY_CONNECTED", [tensor([1, 1]), turned, None], [tensor([1, 2])], "FullyConnected"),
+    )
+    assert codes(data, LITERT) == {"weights-not-finite"}
+
+
+def test_a_nan_is_refused_in_any_operator_but_as_a_marker():
+    nan = constant([0, math.nan], "float32")
+    joined = op("CONCATENATION", [tensor([2]), nan], [tensor([4])], "Concatenation")
+    assert codes(build(joined)) == {"weights-not-finite"}
+    assert not errors(build(op("SELECT_V2", [tensor([2], "bool"), tensor([2]), nan], [tensor([2])])))
+
+
+@pytest.mark.parametrize(
+    ("words", "sound"),
+    [
+        ([2, 16, 17, 20], True),
+        ([3, 16, 17, 20], False),
+        ([2, 16, 17, 21], False),
+        ([2, 18, 17, 20], False),
+        ([2], False),
+    ],
+)
+def test_a_buffer_of_strings_must_hold_its_strings(words, sound):
+    model = network()
+    buffer = add_buffer(model, np.array(words, "<i4").tobytes() + b"abcd")
+    model.subgraphs[0].tensors.append(schema.TensorT([2], schema.TensorType.STRING, buffer))
+    assert codes(serialize(model), LITERT) == (set() if sound else {"tensor-size"})
+
+
 def test_an_empty_input_and_too_many_inputs_are_refused():
     assert "tensor-shape" in codes(build(op("RELU", [tensor([0])], [tensor([0])])))
     many = [op("RELU", [tensor([1])], [tensor([1])]) for _ in range(MAX_INTERFACE_TENSORS // 2 + 1)]
@@ -206,6 +250,35 @@ def test_calls_may_share_a_subgraph_but_not_recur():
     assert not errors(serialize(calling([1, 2], [2], [])))
     assert codes(serialize(calling([1], [2], [1]))) == {"topology-recursion"}
     assert codes(serialize(calling([2], []))) == {"index-out-of-range"}
+
+
+def test_recursion_hides_no_fault_of_an_operator():
+    data = edited(calling([1], [1]), {"tensors.1.shape": [5]})
+    assert codes(data) == {"topology-recursion", "operator-output-shape"}
+
+
+def test_only_a_subgraph_that_is_given_arguments_needs_its_list_of_inputs():
+    branch = Graph([op("RELU", [constant([1, 2], "float32")], [tensor([2])])])
+    call = op("IF", [tensor([1], "bool")], [tensor([2])], "If", then_subgraph_index=1, else_subgraph_index=1)
+    assert not errors(build(Graph([call]), branch))
+    assert codes(edited(assemble(Graph([call]), branch), {"subgraphs.1.inputs": None})) == {
+        "structure-missing"
+    }
+    assert not errors(edited(calling([1], []), {"subgraphs.1.inputs": None, "subgraphs.1.outputs": None}))
+
+
+def test_a_second_signature_draws_a_warning():
+    report = check(build(*(Graph([op("RELU", [tensor([4])], [tensor([4])])]) for _ in range(2))))
+    assert report.passed
+    assert [(finding.code, finding.where) for finding in report.findings] == [
+        ("subgraph-unused", "subgraph 1")
+    ]
+
+
+def test_one_huge_buffer_under_very_many_tensors_is_refused():
+    model = network()
+    model.subgraphs[0].tensors += [schema.TensorT([2**20], buffer=add_buffer(model, bytes(2**22)))] * 1025
+    assert codes(serialize(model)) == {"limit-exceeded"}
 
 
 def test_calls_that_nest_too_deep_or_multiply_are_refused():
@@ -239,7 +312,8 @@ INDICES = st.lists(st.integers(-2, 7), max_size=4)
 CHANGES = st.one_of(
     st.tuples(st.from_regex(r"(operators\.[01]\.)?(inputs|outputs)", fullmatch=True), INDICES),
     st.tuples(st.from_regex(r"tensors\.[0-6]\.shape", fullmatch=True), INDICES),
-    st.tuples(st.from_regex(r"tensors\.[0-6]\.(type|buffer|isVariable)", fullmatch=True), st.integers(0, 23)),
+    st.tuples(st.from_regex(r"tensors\.[0-6]\.(type|buffer)", fullmatch=True), st.integers(0, 23)),
+    st.tuples(st.from_regex(r"tensors\.[0-6]\.isVariable", fullmatch=True), st.booleans()),
     st.tuples(
         st.from_regex(r"tensors\.[0-6]\.quantization\.scale", fullmatch=True),
         st.lists(st.floats(width=32), max_size=4),

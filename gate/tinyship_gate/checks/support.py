@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from tinyship_gate import runtimes
 from tinyship_gate.findings import CONVERT_AGAIN, Finding, error, warning
 from tinyship_gate.model import Model, Operator
-from tinyship_gate.operators import RULES
 from tinyship_gate.profile import Profile
 from tinyship_gate.resolver import resolver_call
 
@@ -17,13 +16,9 @@ _SUBSTITUTES = {
     "REDUCE_PROD": "Convert with a fixed batch size, so that no shape is computed on the device.",
     "RELU_N1_TO_1": "Use ReLU or ReLU6, or clip with a MINIMUM and a MAXIMUM.",
     "RELU_0_TO_1": "Use ReLU or ReLU6, or clip with a MINIMUM and a MAXIMUM.",
+    "SELECT": "Avoid tf.where. For an Embedding layer, call tf.gather on its weights instead.",
     "TOPK_V2": "Output the scores, and pick the best in the application.",
 }
-
-
-def is_opaque(operator: Operator) -> bool:
-    """A custom operator that the gate knows nothing about, such as an accelerator's."""
-    return operator.custom and operator.name not in RULES
 
 
 def check_slot(size: int, profile: Profile, model: str | None) -> Iterator[Finding]:

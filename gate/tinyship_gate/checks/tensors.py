@@ -16,16 +16,15 @@ _QUANTIZE_AGAIN = "Quantize it again, with a representative dataset that holds f
 def check_tensors(model: Model, runtime: str, unsound: set[Tensor]) -> list[Finding]:
     """Adds each tensor that has a fault to `unsound`, and passes over those that are there already."""
     findings = []
-    for subgraph in model.subgraphs:
-        for tensor in subgraph.tensors:
-            if tensor in unsound:
-                continue
-            finding = _layout_fault(tensor, runtime)
-            if finding is None and tensor.quantization:
-                finding = _quantization_fault(tensor, tensor.quantization)
-            if finding:
-                findings.append(finding)
-                unsound.add(tensor)
+    for tensor in model.tensors:
+        if tensor in unsound:
+            continue
+        finding = _layout_fault(tensor, runtime)
+        if finding is None and tensor.quantization:
+            finding = _quantization_fault(tensor, tensor.quantization)
+        if finding:
+            findings.append(finding)
+            unsound.add(tensor)
     return findings
 
 
@@ -49,13 +48,29 @@ def _layout_fault(tensor: Tensor, runtime: str) -> Finding | None:
         if tensor.variable:
             message = "It is a variable, which starts from zero, yet it has constant data."
             return error("tensor-variable", tensor.where, message, CONVERT_AGAIN)
-        if tensor.length != tensor.size and tensor.type != "string":
+        if tensor.type == "string":
+            return _strings_fault(tensor)
+        if tensor.length != tensor.size:
             message = (
                 f"Its buffer holds {tensor.length:,} bytes, "
                 f"but {tensor.type} {list(shape)} takes {tensor.size:,}."
             )
             return error("tensor-size", tensor.where, message, CONVERT_AGAIN)
     return None
+
+
+def _strings_fault(tensor: Tensor) -> Finding | None:
+    """Strings are stored as their count, the offset of each and of the end, and then their bytes."""
+    import numpy as np  # only a model with strings pays for it
+
+    header = 4 * (tensor.elements + 2)
+    if header <= tensor.length:
+        words = np.frombuffer(tensor.file, "<i4", header // 4, tensor.offset)
+        ordered = (words[1:-1] <= words[2:]).all()
+        if words[0] == tensor.elements and ordered and header <= words[1] and words[-1] <= tensor.length:
+            return None
+    message = f"Its buffer does not hold the {tensor.elements:,} strings that its shape calls for."
+    return error("tensor-size", tensor.where, message, CONVERT_AGAIN)
 
 
 def _quantization_fault(tensor: Tensor, quantization: Quantization) -> Finding | None:
@@ -76,8 +91,9 @@ def _quantization_fault(tensor: Tensor, quantization: Quantization) -> Finding |
             )
             return error("quantization-channels", tensor.where, message, CONVERT_AGAIN)
     if not (isfinite(sum(scales)) and min(scales) > 0):
+        dead = _dead_channels(tensor, axis) if channels > 1 else [False]
         for channel, scale in enumerate(scales):
-            if not (isfinite(scale) and scale > 0) and not (scale == 0 and _is_dead(tensor, axis, channel)):
+            if not (isfinite(scale) and scale > 0) and not (scale == 0 and dead[channel]):
                 message = f"Its scale{f' for channel {channel}' * (channels > 1)} is {scale:g}."
                 return error("quantization-scale", tensor.where, message, _QUANTIZE_AGAIN)
     if zero_points.count(0) != channels:
@@ -91,24 +107,20 @@ def _quantization_fault(tensor: Tensor, quantization: Quantization) -> Finding |
     return None
 
 
-def _is_dead(tensor: Tensor, axis: int, channel: int) -> bool:
-    """Whether one channel of many is all zeros. Older quantizers give such a channel the scale 0."""
-    if not tensor.constant or tensor.type not in ("int8", "int32", "int64") or not tensor.shape:
-        return False
-    if tensor.quantization is None or len(tensor.quantization.scales) == 1:
-        return False
-    return not tensor.data.reshape(tensor.shape).swapaxes(0, axis)[channel].any()
+def _dead_channels(tensor: Tensor, axis: int) -> list[bool]:
+    """Which channels are all zeros. Older quantizers give such a channel the scale 0."""
+    if not tensor.constant or tensor.type not in ("int8", "int32", "int64"):
+        return [False] * tensor.shape[axis]
+    others = tuple(other for other in range(len(tensor.shape)) if other != axis)
+    return [not live for live in tensor.data.reshape(tensor.shape).any(axis=others).flat]
 
 
-def check_per_channel_activations(model: Model) -> Iterator[Finding]:
+def check_activations(model: Model, unsound: set[Tensor]) -> Iterator[Finding]:
     """TFLM reads only the first scale of an activation. Only a decoding operator writes weights."""
-    for subgraph in model.subgraphs:
-        written = [tensor for op in subgraph.operators if not op.custom for tensor in op.outputs]
-        for tensor in subgraph.inputs + written:
-            if tensor.quantization and len(tensor.quantization.scales) > 1 and not tensor.length:
-                message = (
-                    "It is an activation with a scale for each channel, and TFLM would use only the first."
-                )
-                yield error(
-                    "quantization-channels", tensor.where, message, "Quantize activations per tensor."
-                )
+    written = [tensor for op in model.operators if not op.custom for tensor in op.outputs]
+    for tensor in [tensor for subgraph in model.subgraphs for tensor in subgraph.inputs] + written:
+        per_channel = tensor.quantization and len(tensor.quantization.scales) > 1
+        if per_channel and not tensor.length and tensor not in unsound:
+            unsound.add(tensor)
+            message = "It is an activation with a scale for each channel, and TFLM would use only the first."
+            yield error("quantization-channels", tensor.where, message, "Quantize activations per tensor.")

@@ -3,13 +3,18 @@
 from math import prod
 
 from tinyship_gate.findings import CONVERT_AGAIN, Finding, Malformed, error
-from tinyship_gate.limits import MAX_RANK
-from tinyship_gate.model import Model, Operator, Quantization, Subgraph, Tensor
+from tinyship_gate.limits import MAX_FINDINGS_PER_CHECK, MAX_RANK
+from tinyship_gate.model import CALLEE_OPTIONS, Model, Operator, Quantization, Subgraph, Tensor
 from tinyship_gate.reader.verifier import ABSENT, Row
 from tinyship_gate.schema import BUILTIN_OPERATORS, TENSOR_TYPES, UNIONS
 
 _SCHEMA_VERSION = 3
 _NO_DATA = (0, 0)
+_OMITTED = -1
+_OPTIONS = [
+    ("builtin_options2", "builtin_options2_type", UNIONS["BuiltinOptions2"]),
+    ("builtin_options", "builtin_options_type", UNIONS["BuiltinOptions"]),
+]
 _NEWER = "The file is damaged, or its converter is newer than this gate. Convert it again."
 _INLINE = "Convert with the weights inside the file; a device gets that one file only."
 
@@ -25,6 +30,7 @@ class Reading:
         self._data, self._root = data, root
         self._unclaimed = len(data)
         self._custom_options: dict[tuple[int, int], bytes] = {}
+        self._codes = [_operator_code(row) for row in root["operator_codes"]]
         self._buffers = [self._buffer(index, row) for index, row in enumerate(root["buffers"])]
         self._claim(sum(length for _, length in set(self._buffers)))
         subgraphs = [self._subgraph(index, row) for index, row in enumerate(root["subgraphs"])]
@@ -34,8 +40,7 @@ class Reading:
         self._signatures()
 
     def _refuse(self, code: str, where: str, message: str, fix: str = CONVERT_AGAIN) -> None:
-        # One fault repeated across a huge file needs no more room than this.
-        if self._faults < 1000:
+        if self._faults < MAX_FINDINGS_PER_CHECK:
             self.findings.append(error(code, where, message, fix))
         self._faults += 1
 
@@ -69,9 +74,10 @@ class Reading:
             ]
             for side in ("inputs", "outputs")
         )
-        operators = (
-            self._operator(index, i, operator, tensors) for i, operator in enumerate(row["operators"])
-        )
+        by_index = dict(enumerate(tensors))  # in which a negative index finds nothing
+        operators = [
+            self._operator(index, i, operator, by_index) for i, operator in enumerate(row["operators"])
+        ]
         return Subgraph(index, tensors, inputs, outputs, [operator for operator in operators if operator])
 
     def _tensor(self, subgraph: int, index: int, row: Row) -> Tensor:
@@ -115,7 +121,7 @@ class Reading:
         elif row["sparsity"] is not None:
             fix = "Convert without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
             self._refuse("tensor-sparse", tensor.where, "It is sparse, and TFLM would read it as dense.", fix)
-        elif scaled and scaled["details"] is not None and scaled["details_type"] > 1:
+        elif scaled and scaled["details"] is not None:
             message = f"It uses {UNIONS['QuantizationDetails'][scaled['details_type']]}, which TFLM ignores."
             self._refuse("quantization-kind", tensor.where, message, "Quantize per tensor or per channel.")
         else:
@@ -123,48 +129,37 @@ class Reading:
         self.unsound.add(tensor)
         return tensor
 
-    def _operator(self, subgraph: int, index: int, row: Row, tensors: list[Tensor]) -> Operator | None:
+    def _operator(self, subgraph: int, index: int, row: Row, tensors: dict[int, Tensor]) -> Operator | None:
         operator = Operator(subgraph, index, "", False, 1, [], [], [], None, {}, b"")
         faults = self._faults
         if self._name(operator, row["opcode_index"]):
             self._options(operator, row)
-        inputs, outputs, intermediates = row["inputs"], row["outputs"], row["intermediates"]
-        wrong = [i for i in inputs if not -1 <= i < len(tensors)]
-        wrong += [i for i in outputs + intermediates if not 0 <= i < len(tensors)]
-        if wrong:
-            self._exists(wrong[0], len(tensors), "tensor", operator.where)
-        if self._faults > faults:
-            return None
-        operator.inputs = [tensors[i] if i >= 0 else None for i in inputs]
-        operator.outputs = [tensors[i] for i in outputs]
-        operator.intermediates = [tensors[i] for i in intermediates]
-        return operator
+        try:
+            operator.inputs = [None if i == _OMITTED else tensors[i] for i in row["inputs"]]
+            operator.outputs = [tensors[i] for i in row["outputs"]]
+            if row["intermediates"]:
+                operator.intermediates = [tensors[i] for i in row["intermediates"]]
+        except KeyError as missing:
+            self._exists(missing.args[0], len(tensors), "tensor", operator.where)
+        return operator if self._faults == faults else None
 
     def _name(self, operator: Operator, index: int) -> bool:
-        codes = self._root["operator_codes"]
-        if index >= len(codes):
-            return self._exists(index, len(codes), "operator code", operator.where.rstrip())
-        row = codes[index]
-        code = max(row["builtin_code"], row["deprecated_builtin_code"])
-        name = BUILTIN_OPERATORS[code] if 0 <= code < len(BUILTIN_OPERATORS) else ""
-        operator.custom = name == "CUSTOM"
-        # Interpreters look a custom code up as a C string. Resolvers hold no names this long.
-        operator.name = (row["custom_code"] or "")[:200].partition("\0")[0] if operator.custom else name
-        operator.version, operator.legacy_code = row["version"], row["builtin_code"] != code
-        if operator.name and name != "PLACEHOLDER_FOR_GREATER_OP_CODES":
-            return True
-        message = (
-            "Its custom code is empty." if operator.custom else f"The schema has no builtin operator {code}."
-        )
-        self._refuse("operator-unknown", operator.where.rstrip(), message, _NEWER)
-        return False
+        if index >= len(self._codes):
+            return self._exists(index, len(self._codes), "operator code", operator.where)
+        operator.name, operator.custom, operator.version, operator.legacy_code, code = self._codes[index]
+        if not operator.name:
+            message = (
+                "Its custom code is empty." if operator.custom else f"The schema has no operator {code}."
+            )
+            self._refuse("operator-unknown", operator.where, message, _NEWER)
+        return bool(operator.name)
 
     def _options(self, operator: Operator, row: Row) -> None:
-        for key, union in ("builtin_options2", "BuiltinOptions2"), ("builtin_options", "BuiltinOptions"):
+        for key, tag, union in _OPTIONS:
             if row[key] is not None:
-                operator.options_type, operator.options = UNIONS[union][row[f"{key}_type"]], row[key]
-        for callee in operator.callees:
-            self._exists(callee, len(self._root["subgraphs"]), "subgraph", operator.where)
+                operator.options_type, operator.options = union[row[tag]], row[key]
+        if operator.options_type in CALLEE_OPTIONS:
+            self._callees(operator, row)
         if row["large_custom_options_offset"] > 1:
             message = "Its custom options lie outside the FlatBuffer, where TFLM does not look."
             self._refuse("data-outside-model", operator.where, message, _INLINE)
@@ -175,6 +170,24 @@ class Reading:
                 self._claim(span[1])
                 self._custom_options[span] = self._data[span[0] : span[0] + span[1]]
             operator.custom_options = self._custom_options[span]
+
+    def _callees(self, operator: Operator, row: Row) -> None:
+        for key in CALLEE_OPTIONS[operator.options_type]:
+            named = operator.options[key]
+            operator.callees += named if isinstance(named, tuple) else (named,)
+        subgraphs = self._root["subgraphs"]
+        # A list that is absent is not an empty one: these kernels follow the null pointer.
+        parts = {
+            f"Its list of {side}": row[side] for side in ("inputs", "outputs") if operator.name == "WHILE"
+        }
+        for callee in operator.callees:
+            if self._exists(callee, len(subgraphs), "subgraph", operator.where):
+                parts[f"The list of inputs of subgraph {callee}, which it calls,"] = subgraphs[callee][
+                    "inputs"
+                ]
+        for part, vector in parts.items():
+            if vector is ABSENT and operator.name in ("IF", "WHILE"):
+                self._refuse("structure-missing", operator.where, f"{part} is missing.")
 
     def _metadata(self) -> list[tuple[str, memoryview]]:
         for index in self._root["metadata_buffer"]:
@@ -194,6 +207,18 @@ class Reading:
                 for entry in (*row["inputs"], *row["outputs"]):
                     count = len(subgraphs[row["subgraph_index"]].tensors)
                     self._exists(entry["tensor_index"], count, "tensor", where)
+
+
+def _operator_code(row: Row) -> tuple[str, bool, int, bool, int]:
+    """Its name (empty if unknown), whether it is custom, its version, whether it is legacy, its number."""
+    code = max(row["builtin_code"], row["deprecated_builtin_code"])
+    name = BUILTIN_OPERATORS[code] if 0 <= code < len(BUILTIN_OPERATORS) else ""
+    if custom := name == "CUSTOM":
+        # Interpreters look a custom code up as a C string. Resolvers hold no names this long.
+        name = (row["custom_code"] or "")[:200].partition("\0")[0]
+    elif name == "PLACEHOLDER_FOR_GREATER_OP_CODES":
+        name = ""
+    return name, custom, row["version"], row["builtin_code"] != code, code
 
 
 def _require_parts(root: Row) -> None:

@@ -30,6 +30,7 @@ _VTABLE_BYTES = {
 }
 _MOST = {"SubGraph": limits.MAX_SUBGRAPHS, "Tensor": limits.MAX_TENSORS, "Operator": limits.MAX_OPERATORS}
 _DAMAGED = "The file is damaged. Copy or convert it again."
+_CUT_SHORT = "The file is cut short or damaged. Compare its size with the original's, and copy it again."
 
 
 class _Fault(Exception):
@@ -160,11 +161,11 @@ class _Walk:
         return self.table(UNIONS[union][tag], at) if tag else None
 
     def plan(self, table: str, vtable: int) -> _Plan:
-        if vtable < 0 or vtable & 1 or vtable + 4 > self.size:
-            message = (
-                f"Its vtable is at byte {vtable:,}: outside the file's {self.size:,} bytes, or unaligned."
-            )
-            raise _Fault(code="structure-vtable", message=message)
+        if vtable + 4 > self.size:
+            message = f"Its vtable is at byte {vtable:,}, but the file ends at {self.size:,}."
+            raise _Fault(code="structure-vtable", message=message, fix=_CUT_SHORT)
+        if vtable < 0 or vtable & 1:
+            raise _Fault(code="structure-vtable", message=f"Its vtable cannot be at byte {vtable:,}.")
         length = self.data[vtable] | self.data[vtable + 1] << 8
         if length < 4 or length & 1 or vtable + length > self.size:
             raise _Fault(code="structure-vtable", message=f"Its vtable cannot be {length:,} bytes long.")
@@ -182,8 +183,7 @@ class _Walk:
         message = f"It reaches to byte {end:,}, but the file ends at {self.size:,}."
         if end > limits.MAX_MODEL_BYTES:
             return _Fault(code="structure-bounds", message=message)
-        fix = "The file is cut short or damaged. Compare its size with the original's, and copy it again."
-        return _Fault(code="file-truncated", message=message, fix=fix)
+        return _Fault(code="file-truncated", message=message, fix=_CUT_SHORT)
 
     def exhausted(self) -> _Fault:
         message = (
