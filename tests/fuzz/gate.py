@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["tinyship_gate"]):
 from benchmarks.corpus import SHARED
 from tests.gate.builder import build
 from tests.gate.operators.cases import valid_cases
-from tests.gate.operators.interpreters import ARENA_BYTES, Interpreter
+from tests.gate.operators.interpreters import Interpreter, fits
 from tests.gate.operators.mutations import mutate
 
 LITERT = Profile(name="litert", runtime="litert")
@@ -38,7 +38,8 @@ class Run:
     def __init__(self, folder, minutes):
         self.findings = folder / "findings"
         self.findings.mkdir(exist_ok=True)
-        self.deadline = time.monotonic() + minutes * 60
+        self.start = time.monotonic()
+        self.deadline = self.start + minutes * 60
         self.tflm = Interpreter()
         self.counts, self.kinds, self.tried = Counter(), set(), set()
 
@@ -56,17 +57,13 @@ class Run:
             self.invoke(data, report)
 
     def invoke(self, data, report):
-        # Too small an arena crashes TFLM too, and finding the right size is the smoke test's job.
-        if sum(tensor.size for graph in read(data).subgraphs for tensor in graph.tensors) > ARENA_BYTES // 32:
+        if not fits(read(data)):
             self.counts["too large to run"] += 1
             return
-        verdict, _, log = self.tflm.run(data)
+        verdict, _, log = self.tflm.judge(data, report)
         if verdict == "ran":
             self.counts["ran"] += 1
             return
-        # No static check can rule these out: they depend on the input, and the gate warned of them.
-        if verdict == "crashed" and any(finding.code == "unchecked-operand" for finding in report.findings):
-            verdict = "crashed as warned"
         operators = " ".join(sorted({operator.name for operator in report.summary.operators}))
         self.record(verdict, f"{operators}: {log.strip().partition(chr(10))[0][:160]}", data)
 
@@ -81,12 +78,16 @@ class Run:
             print(f"{verdict.upper()} {path.name} {kind}", flush=True)
 
     def finish(self):
+        self.tflm.__exit__()
         print(
             "Finished:",
             ", ".join(f"{name} {self.counts[name]}" for name in {**self.counts, **dict.fromkeys(FAILURES)}),
         )
+        times = os.times()
+        print(
+            f"It took {(time.monotonic() - self.start) / 60:.1f} minutes, and {sum(times[:4]):.0f} s of CPU."
+        )
         print(f"Examples are in {self.findings}", flush=True)
-        self.tflm.__exit__()
         # libFuzzer has no way to return to its caller.
         os._exit(any(self.counts[name] for name in FAILURES))
 

@@ -20,6 +20,9 @@ from tinyship_gate.operators.scales import (
     scale_of,
 )
 
+# The int8 softmax aborts once the exponentials of a row, with the largest counted as 1, add up to this.
+_SOFTMAX_SUM = 512
+
 
 def same_shape(node: Node) -> None:
     node.expect(node.outputs[0], node[0].shape)
@@ -44,6 +47,12 @@ def _leaky_relu(node: Node) -> None:
 def _l2_normalization(node: Node) -> None:
     check_activation(node, (NONE,))
     _along_last_axis(node)
+
+
+def _cast(node: Node) -> None:
+    node.type_option("in_data_type", node[0].type)
+    node.type_option("out_data_type", node.output.type)
+    same_shape(node)
 
 
 def _quantized(check: Callable[[Node], None]) -> Callable[[Node], None]:
@@ -96,6 +105,18 @@ def _softmax_scales(node: Node) -> None:
         require_output(node, 2**-8, -128, tolerance=0 if node.tflm else 6e-4)
     if node.tflm:
         require_multiplier(node, scale * 2**26, 1, math.inf)
+        if node.output.type == "int8" and node[0].shape[-1] >= _SOFTMAX_SUM:
+            _wide_softmax(node, scale)
+
+
+def _wide_softmax(node: Node, scale: float) -> None:
+    source, classes = node[0], node[0].shape[-1]
+    fix = "Output the logits and apply softmax in the application, or give the softmax an int16 output."
+    least_sum = 1 + (classes - 1) * math.exp(-255 * scale)
+    if source.constant or source.variable or least_sum > _SOFTMAX_SUM - 1:
+        message = f"The scores of its {classes} classes lie too close together, and TFLM's kernel aborts."
+        raise Refusal("kernel-unsupported", message, fix)
+    node.trusts(source, f"scores so even that none of the {classes} classes reaches 1/{_SOFTMAX_SUM}", fix)
 
 
 def _log_softmax_scales(node: Node) -> None:
@@ -126,11 +147,11 @@ def _unary(
 
 
 _ALL = "int8 float32 int16"
-_CASTS = "int8|int16|int32|uint32|float32"
+_CASTS = "int8|int16|int32|uint32|float32|bool"
 
 RULES = {
     "ABS": _unary(5, _ALL, _abs_scales),
-    "CAST": Rule(10, "input > output", (f"{_CASTS}|bool > {_CASTS}",), same_shape),
+    "CAST": Rule(10, "input > output", (f"{_CASTS} > {_CASTS}",), _cast, options="Cast?"),
     "CEIL": _unary(1, "float32"),
     "COS": _unary(2, "float32"),
     "DEQUANTIZE": Rule(10, "input > output", ("int8|int16|uint8 > float32",), same_shape, _any_zero_point),
@@ -168,7 +189,7 @@ RULES = {
     "RELU": _unary(3, _ALL, rescales),
     "RELU6": _unary(3, _ALL, _relu6_scales),
     "ROUND": _unary(1, "float32"),
-    "RSQRT": _unary(3, "int8 float32", rescales),
+    "RSQRT": _unary(3, _ALL, rescales),
     "SIN": _unary(2, "float32"),
     "SOFTMAX": Rule(
         4,

@@ -1,10 +1,13 @@
 """Operators that combine their inputs element by element."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 
+from tinyship_gate.model import Tensor
 from tinyship_gate.operators.fused import NONE, check_activation
 from tinyship_gate.operators.node import Node
+from tinyship_gate.operators.operands import too_many_dimensions
 from tinyship_gate.operators.refusal import Refusal
 from tinyship_gate.operators.rule import Rule, each
 from tinyship_gate.operators.scales import (
@@ -41,6 +44,12 @@ def _add(node: Node) -> None:
 def _add_n(node: Node) -> None:
     for tensor in node.present + node.outputs:
         node.expect(tensor, node[0].shape)
+
+
+def _prelu(node: Node) -> None:
+    _broadcasts(node)
+    if node.tflm and node.output.type == "float32" and len(node.output.shape) > 4:
+        raise too_many_dimensions(node, node.output, 4)
 
 
 def _plain_integers(node: Node) -> None:
@@ -83,14 +92,37 @@ def _divisor(node: Node) -> None:
         zero = divisor.quantization.zero_points[0] if divisor.quantization and divisor.type == "int8" else 0
         if (divisor.data == zero).any():
             raise node.impossible(divisor, "that divides by zero")
+    elif divisor.variable:
+        message = f"Its {node.name(divisor)} is a variable, which starts from zero, so it divides by zero."
+        raise Refusal("parameter-value", message)
     elif divisor.type != "float32":
         node.trusts(divisor, "a division by zero")
+
+
+def _steps(node: Node, tensor: Tensor) -> set[int]:
+    """How far from its zero point each value of an int8 operand can be."""
+    zero_point = scale_of(node, tensor)[1]
+    return {abs(value - zero_point) for value in node.known(tensor) or range(-128, 128)}
+
+
+def _require_quotient_shift(node: Node) -> None:
+    """The int8 kernel ends in a right shift that grows as the quotient shrinks, and wraps past 31 bits."""
+    dividend, divisor, output = (scale_of(node, tensor)[0] for tensor in (node[0], node[1], node.output))
+    multiplier = dividend / (divisor * output)
+    require_multiplier(node, multiplier, 0, 2**23)
+    smallest, largest = min(_steps(node, node[0]) - {0}, default=128), max(_steps(node, node[1]))
+    if largest.bit_length() - (smallest - 1).bit_length() - 1 > math.frexp(multiplier)[1]:
+        message = "At these scales TFLM's int8 kernel turns quotients near zero into arbitrary values."
+        fix = "Leave the division in float32, or multiply by the reciprocal of a constant divisor."
+        raise Refusal("kernel-wrong-result", message, fix)
 
 
 def _div_scales(node: Node) -> None:
     _product_scales(node)
     if node.output.type != "float32":
         _divisor(node)
+    if node.tflm and node.output.type == "int8":
+        _require_quotient_shift(node)
 
 
 def _comparison_scales(node: Node) -> None:
@@ -144,9 +176,8 @@ RULES = {
         1,
         "input alpha > output",
         ("int8 int8 > int8", "float32 float32 > float32", "int16 int8 > int16"),
-        _broadcasts,
+        _prelu,
         _prelu_scales,
-        rank=4,
     ),
     "SELECT_V2": Rule(
         2,

@@ -36,6 +36,8 @@ def _slides(node: Node, window_height: int, window_width: int, channels: int) ->
 
 
 def check_bias_count(node: Node, bias: Tensor | None, channels: int) -> None:
+    if "quantized_bias_type" in node.options:
+        node.type_option("quantized_bias_type", "int32", "int64")
     if bias and bias.elements != channels:
         raise node.misshapen(bias, f"there are {channels} output channels")
 
@@ -61,7 +63,8 @@ def _depthwise(node: Node) -> None:
             f"Its option depth_multiplier is {found}, but its filter turns {depth} channels into {channels}."
         )
         raise Refusal("option-value", message)
-    check_bias_count(node, node.optional(2), channels)
+    # The kernel takes two inputs, but crashes on a third that is marked as omitted.
+    check_bias_count(node, node[2] if len(node.inputs) > 2 else None, channels)
     _slides(node, height, width, channels)
 
 

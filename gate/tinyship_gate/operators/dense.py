@@ -20,6 +20,9 @@ from tinyship_gate.operators.scales import (
 def _fully_connected(node: Node) -> None:
     check_activation(node)
     node.option("weights_format", 0, 0 if node.tflm else 1)
+    if node.tflm and node.options.get("quant_spec"):
+        message = "Its option quant_spec describes a quantization that TFLM ignores."
+        raise Refusal("kernel-unsupported", message, "Quantize per tensor or per channel.")
     source = node[0]
     units, depth = node.dimensions(node[1], 2)
     keeps_rank = node.options["keep_num_dims"]

@@ -127,6 +127,7 @@ def _fill(node: Node) -> None:
 
 
 def _shape(node: Node) -> None:
+    node.type_option("out_type", node.output.type)
     node.expect(node.output, (len(node[0].shape),))
 
 
@@ -155,7 +156,7 @@ RULES = {
         each("T int32|int64 > T", "int8 float32"),
         _mirror_pad,
         copies(0),
-        "MirrorPad?",
+        "MirrorPad",
     ),
     "PAD": Rule(
         6, "input paddings value? > output", each("T int32 T > T", _PADDED), _pad, _pad_scales, rank=5
@@ -180,7 +181,7 @@ RULES = {
         _reverse,
         copies(0),
     ),
-    "SHAPE": Rule(1, "input > output", each("T > int32", ANY_TYPE), _shape, rank=MAX_RANK),
+    "SHAPE": Rule(1, "input > output", each("T > int32", ANY_TYPE), _shape, options="Shape?", rank=MAX_RANK),
     "SQUEEZE": Rule(
         2, "input > output", each("T > T", ANY_TYPE), _squeeze, copies(0), "Squeeze?", rank=MAX_RANK
     ),

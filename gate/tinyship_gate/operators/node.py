@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from struct import unpack_from
 from typing import Any
 
 from tinyship_gate.findings import Finding, warning
 from tinyship_gate.model import Model, Operator, Tensor
 from tinyship_gate.operators.refusal import Refusal, Undecidable
 from tinyship_gate.operators.rule import Rule
+from tinyship_gate.schema import TENSOR_TYPES
 
 INT32_MAX = 2**31 - 1
+_STRUCT_CODES = {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
 
 
 class Node:
@@ -73,13 +76,24 @@ class Node:
             raise Refusal("option-value", f"Its option {name} is {value}, but must be {bounds}.")
         return value
 
+    def type_option(self, name: str, *types: str) -> None:
+        """An option that repeats a tensor's type. Converters that predate it leave 0."""
+        code = self.options[name]
+        if code and not (0 < code < len(TENSOR_TYPES) and TENSOR_TYPES[code] in types):
+            raise Refusal("option-value", f"Its option {name} is {code}, which is not {' or '.join(types)}.")
+
     def known(self, tensor: Tensor) -> list[int] | None:
         """The values of an integer parameter, or None if they are computed as the model runs."""
-        if tensor.type not in ("int32", "int64", "int16", "int8"):
+        if tensor.type not in _STRUCT_CODES:
             raise Undecidable
         if not tensor.elements:
             return []
-        return tensor.data.tolist() if tensor.length else None
+        if not tensor.length:
+            return None
+        # Not `tensor.data`: importing NumPy takes longer than checking most models.
+        return list(
+            unpack_from(f"<{tensor.elements}{_STRUCT_CODES[tensor.type]}", tensor.file, tensor.offset)
+        )
 
     def values(self, tensor: Tensor) -> list[int]:
         """The values of a parameter that decides the output's shape, which TFLM cannot change."""
@@ -108,12 +122,11 @@ class Node:
     def axis_option(self, rank: int) -> int:
         return self.option("axis", -rank, rank - 1) % rank
 
-    def trusts(self, tensor: Tensor, hazard: str) -> None:
+    def trusts(self, tensor: Tensor, hazard: str, fix: str | None = None) -> None:
         """Warn of a value that no static check can vouch for."""
         if self.tflm:
-            doubt = Refusal(
-                "unchecked-operand", f"Its {self.name(tensor)} is not constant, and TFLM crashes on {hazard}."
-            )
+            message = f"Its {self.name(tensor)} is not constant, and TFLM crashes on {hazard}."
+            doubt = Refusal("unchecked-operand", message, fix)
             self.warnings.append(warning(doubt.code, self.operator.where, doubt.message, doubt.fix))
 
     def broadcast(self, first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:

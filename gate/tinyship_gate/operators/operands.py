@@ -35,7 +35,11 @@ def _count(side: str, count: int, roles: Roles) -> None:
 
 def check_options_table(node: Node) -> None:
     rule, found = node.rule, node.operator.options_type
-    if rule.options and found != rule.options_table and (found or rule.options[-1] != "?"):
+    if not rule.options:
+        # The tables of operators that take no options have no fields.
+        if node.operator.options:
+            raise Refusal("operator-options", f"It carries {found}, which belong to another operator.")
+    elif found != rule.options_table and (found or rule.options[-1] != "?"):
         message = f"It carries {found or 'no options'}, but the kernel reads {rule.options_table}."
         raise Refusal("operator-options", message)
 
@@ -92,13 +96,15 @@ def _type_fix(node: Node) -> str:
     return "Cast to one of those types before this layer, and convert the model again."
 
 
+def too_many_dimensions(node: Node, tensor: Tensor, most: int) -> Refusal:
+    message = f"Its {node.name(tensor)} has rank {len(tensor.shape)}, and TFLM takes up to {most}."
+    return Refusal("kernel-unsupported", message)
+
+
 def check_sizes(node: Node) -> None:
     rule = node.rule
     for tensor in (*node.inputs, *node.outputs):
         if tensor and len(tensor.shape) > rule.rank:
-            message = (
-                f"Its {node.name(tensor)} has rank {len(tensor.shape)}, and TFLM takes up to {rule.rank}."
-            )
-            raise Refusal("kernel-unsupported", message)
+            raise too_many_dimensions(node, tensor, rule.rank)
         if tensor and not tensor.elements and not rule.takes_empty:
             raise node.misshapen(tensor, "TFLM's kernel cannot take an empty tensor")

@@ -86,10 +86,11 @@ def _lstm(node: Node) -> None:
     first, second, depth = node.dimensions(node[0], 3)
     for state in (node[_HIDDEN], node[_CELL]):
         _require_variable(node, state)
-    if not node.options["cell_clip"] >= 0:
-        raise Refusal(
-            "option-value", f"Its option cell_clip is {node.options['cell_clip']}, but must be 0 or more."
-        )
+    for name in ("cell_clip", "proj_clip"):
+        if not node.options[name] >= 0:
+            raise Refusal(
+                "option-value", f"Its option {name} is {node.options[name]}, but must be 0 or more."
+            )
     if not node.tflm:
         return
     _require_plain_lstm(node)

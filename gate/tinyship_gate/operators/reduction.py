@@ -37,6 +37,7 @@ def _extreme_scales(node: Node) -> None:
 
 
 def _finds_index(node: Node) -> None:
+    node.type_option("output_type", node.output.type)
     shape = node[0].shape
     axis = node.axis(node[1], len(shape))
     node.expect(node.output, shape[:axis] + shape[axis + 1 :])
@@ -56,11 +57,13 @@ def _reducer(
     return Rule(version, "input axes > output", signatures, shape, scales, "Reducer?", takes_empty=True)
 
 
-_FINDS_INDEX = Rule(3, "input axis > output", ("int8|float32 int32 > int32",), _finds_index)
+def _index_finder(options: str) -> Rule:
+    return Rule(3, "input axis > output", ("int8|float32 int32 > int32",), _finds_index, options=options)
+
 
 RULES = {
-    "ARG_MAX": _FINDS_INDEX,
-    "ARG_MIN": _FINDS_INDEX,
+    "ARG_MAX": _index_finder("ArgMax?"),
+    "ARG_MIN": _index_finder("ArgMin?"),
     "CUMSUM": Rule(
         1, "input axis > output", each("T int32 > T", "int8 float32"), _cumulative_sum, sum_scales, "Cumsum?"
     ),

@@ -17,12 +17,25 @@ from tests.needs import ROOT
 
 ARENA_BYTES = 2**28
 CPU_SECONDS = 3
+INPUTS = ("positive", "signed", "peaked")
 
 
 class Outcome(NamedTuple):
     verdict: str  # "ran", "refused", "crashed" or "hung"
     outputs: list
     log: str
+
+    def agrees(self, other):
+        """To within rounding, in which the two runtimes may differ."""
+        return all(
+            (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            and np.allclose(1.0 * ours, 1.0 * theirs, *_tolerances(ours.dtype), equal_nan=True)
+            for ours, theirs in zip(self.outputs, other.outputs, strict=True)
+        )
+
+
+def _tolerances(dtype):
+    return {"float32": (1e-3, 1e-4), "int8": (0, 1), "uint8": (0, 1), "int16": (0, 8)}.get(dtype.name, (0, 0))
 
 
 class Interpreter:
@@ -41,34 +54,57 @@ class Interpreter:
     def __exit__(self, *_):
         self.server.communicate()
 
-    def run(self, data):
-        pickle.dump(data, self.server.stdin)
+    def run(self, data, inputs="positive"):
+        pickle.dump((data, inputs), self.server.stdin)
         self.server.stdin.flush()
         return Outcome(*pickle.load(self.server.stdout))
 
+    def judge(self, data, report):
+        """Runs a model that passed. A crash is excused only if the gate warned, and other inputs avoid it."""
+        outcome = self.run(data, INPUTS[int(report.sha256, 16) % len(INPUTS)])
+        warned = any(finding.code == "unchecked-operand" for finding in report.findings)
+        if (
+            warned
+            and outcome.verdict == "crashed"
+            and any(self.run(data, k).verdict == "ran" for k in INPUTS)
+        ):
+            return outcome._replace(verdict="crashed on an input as warned")
+        return outcome
 
-def _input(shape, dtype, position):
-    """Wide integers are often indices or divisors, so they are all 1."""
-    random = np.random.default_rng(position)
+
+def fits(model):
+    """Too small an arena crashes TFLM too, and finding the right size is the smoke test's job."""
+    return sum(tensor.size for tensor in model.tensors) <= ARENA_BYTES // 32
+
+
+def _input(details, position, kind):
+    """Wide integers are often indices or divisors, so they are all 1, or all 0 among peaked inputs."""
+    shape, dtype, random = tuple(details["shape"]), details["dtype"], np.random.default_rng(position)
     if dtype in (np.int32, np.int64):
-        return np.ones(shape, dtype)
+        return np.full(shape, kind != "peaked", dtype)
+    if dtype == np.bool_:
+        return np.array(random.integers(0, 2, shape), dtype)
     if np.issubdtype(dtype, np.floating):
-        return np.array(random.uniform(0.1, 2, shape), dtype)
-    return np.array(
-        random.integers(0, 2, shape) if dtype == np.bool_ else random.integers(1, 100, shape), dtype
-    )
+        return np.array(random.uniform(-2 if kind == "signed" else 0.1, 2, shape), dtype)
+    if kind == "positive":
+        return np.array(random.integers(1, 100, shape), dtype)
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if kind == "signed":
+        return np.array(random.integers(least, most, shape, dtype, endpoint=True))
+    rows = np.full(shape or 1, least, dtype)
+    rows[..., 0] = most
+    return rows.reshape(shape)
 
 
 def _tflm():
     from tflite_micro import runtime
 
-    def run(data):
+    def run(data, kind):
         graph = runtime.schema_fb.Model.GetRootAs(data).Subgraphs(0)
         interpreter = runtime.Interpreter.from_bytes(data, arena_size=ARENA_BYTES)
         for _ in range(2):
             for i in range(graph.InputsLength()):
-                details = interpreter.get_input_details(i)
-                interpreter.set_input(_input(details["shape"], details["dtype"], i), i)
+                interpreter.set_input(_input(interpreter.get_input_details(i), i, kind), i)
             interpreter.invoke()
         return [interpreter.get_output(i) for i in range(graph.OutputsLength())]
 
@@ -78,21 +114,21 @@ def _tflm():
 def _litert():
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    def run(data):
+    def run(data, kind):
         interpreter = Interpreter(
             model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
         )
         interpreter.allocate_tensors()
         for _ in range(2):
             for i, details in enumerate(interpreter.get_input_details()):
-                interpreter.set_tensor(details["index"], _input(details["shape"], details["dtype"], i))
+                interpreter.set_tensor(details["index"], _input(details, i, kind))
             interpreter.invoke()
         return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
     return run
 
 
-def _in_child(run, data):
+def _in_child(run, request):
     results, log = os.memfd_create("results"), os.memfd_create("log")
     child = os.fork()
     if not child:
@@ -101,7 +137,7 @@ def _in_child(run, data):
             os.dup2(log, 2)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-            os.write(results, pickle.dumps(run(data)))
+            os.write(results, pickle.dumps(run(*request)))
             os._exit(0)
         except Exception as refusal:
             print(repr(refusal), file=sys.stderr, flush=True)
@@ -117,7 +153,7 @@ def _in_child(run, data):
 
 
 def _serve(run):
-    _input((), np.int8, 0)  # loads NumPy's random module once, for every child
+    np.random.default_rng()  # loads NumPy's random module once, for every child
     while sys.stdin.buffer.peek(1):
         pickle.dump(_in_child(run, pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -38,7 +38,7 @@ INTEGERS = [
     2**31 - 1,
     -(2**31),
 ]
-SIZES = [0, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 12, 17, 64, 300, 40_000]
+SIZES = [0, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 12, 17, 64, 300, 512, 40_000]
 FLOATS = [0.0, -1.0, 1.0, 0.5, 1e-9, 1e9, 1e-38, 3e38, math.inf, math.nan]
 LARGEST_CONSTANT = 2**14
 WANTED_SHAPE = re.compile(r"\(tensor (\d+)\) has shape .* call for (\[.*\])")
@@ -208,7 +208,7 @@ def change_option(model, graph, operator, random):
     elif isinstance(old, float):
         new = random.choice(FLOATS)
     elif re.search("padding|mode|Activation|Type|Format", name):
-        new = random.randint(-1, 7)
+        new = random.choice([*range(-1, 8), 100])
     elif isinstance(old, int):
         new = random.choice(INTEGERS)
     elif name in ("container", "sharedName", "name"):
@@ -242,6 +242,12 @@ def rewire(model, graph, operator, random):
     setattr(owner, side, indices)
 
 
+def omit_input(model, graph, operator, random):
+    if indices := _listed(operator.inputs):
+        indices[random.choice([-1, random.randrange(len(indices))])] = -1
+        operator.inputs = indices
+
+
 def swap_operator(model, graph, operator, random):
     name = random.choice(list(RULES))
     code = schema.BuiltinOperator.CUSTOM if RULES[name].custom else getattr(schema.BuiltinOperator, name)
@@ -249,10 +255,12 @@ def swap_operator(model, graph, operator, random):
         schema.OperatorCodeT(min(code, 127), name if RULES[name].custom else None, 1, code)
     )
     operator.opcodeIndex = len(model.operatorCodes) - 1
+    if not RULES[name].options:
+        operator.builtinOptionsType, operator.builtinOptions = 0, None
 
 
 MUTATIONS = [
     *[resize, change_option, change_constant, requantize] * 3,
     *[change_rank, retype] * 2,
-    *[quantize_channels, change_storage, drop_options, rewire, swap_operator],
+    *[quantize_channels, change_storage, drop_options, rewire, omit_input, swap_operator],
 ]

@@ -5,7 +5,7 @@ UNARY = {
     "float32": "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG LOG_SOFTMAX LOGISTIC L2_NORMALIZATION NEG RELU RELU6 "
     "ROUND RSQRT SIN SQRT SQUARE TANH ZEROS_LIKE",
     "int8": "ABS ELU HARD_SWISH RELU RELU6 RSQRT",
-    "int16": "ABS RELU RELU6",
+    "int16": "ABS RELU RELU6 RSQRT",
     "int32": "ZEROS_LIKE",
     "bool": "LOGICAL_NOT",
 }
@@ -49,10 +49,12 @@ def _unary():
         ("int16", "int16", 2**-15),
     ]:
         yield op("SOFTMAX", [activation(SHAPE, source)], [activation(SHAPE, *output)], "Softmax", beta=1.0)
+    scores = activation([2, 1000], "int8", 0.1)
+    yield op("SOFTMAX", [scores], [activation([2, 1000], "int8", 2**-8, -128)], "Softmax", beta=1.0)
 
 
 def _conversions():
-    for source, output in [("float32", "int32"), ("bool", "float32"), ("int16", "uint32")]:
+    for source, output in [("float32", "int32"), ("bool", "float32"), ("int16", "uint32"), ("int8", "bool")]:
         yield op("CAST", [tensor(SHAPE, source)], [tensor(SHAPE, output)])
     for source, output in [("float32", "int8"), ("int8", "uint8"), ("uint8", "int8"), ("int16", "int8")]:
         yield op("QUANTIZE", [activation(SHAPE, source)], [activation(SHAPE, output)])
@@ -72,7 +74,7 @@ def _binary():
         for name in ("ADD", "SUB", "MUL"):
             yield op(name, _pair(type), [activation(SHAPE, type)], name.title())
     for type in ("float32", "int8", "int32"):
-        divisor = constant([3, 5, 7, 9], type, 0.25 if type == "int8" else None)
+        divisor = constant([3, 5, 7, 9], type, 0.125 if type == "int8" else None)
         yield op("DIV", [activation(SHAPE, type), divisor], [activation(SHAPE, type)], "Div")
         for name in ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"):
             yield op(name, _pair(type), [tensor(SHAPE, "bool")])
