@@ -77,6 +77,13 @@ def repair(record: BootRecord, check: Check) -> BootRecord:
     return record
 
 
+def without_trials(record: BootRecord, check: Check) -> BootRecord:
+    """What to run while no attempt can be recorded."""
+    while trials := on_trial(record):
+        record = revert(record, trials[0], Failure.FLASH_FAILED)
+    return repair(record, check)
+
+
 def _fall_back(slot: Slot, active: BankRecord, check: Check) -> Slot:
     if check(slot, active) is Failure.BANK_CORRUPT:
         slot = replace(slot, fault=Failure.BANK_CORRUPT)

@@ -1,6 +1,6 @@
 """What the agent can tell its caller. The message names the cause and the next step."""
 
-from tinyship_protocol.failures import Failure, ProtocolError
+from tinyship_protocol.failures import MAX_DETAIL, Failure, ProtocolError
 
 
 class DeviceError(Exception):
@@ -32,3 +32,8 @@ class NetworkError(DeviceError):
 
 # What the world can do to a device. None of these stops an agent.
 SETBACKS = (DeviceError, ProtocolError)
+
+
+def detail(cause: object) -> str:
+    """Words that are safe for a report or a terminal, wherever they came from."""
+    return "".join(c if " " <= c <= "~" else "?" for c in " ".join(str(cause).split())[:MAX_DETAIL])

@@ -4,7 +4,7 @@ A frame is a header and a payload, then a seal of zeros that is programmed only 
 back. A torn write may read as whole today and as broken tomorrow, so:
 
 - A frame with any trace of its seal is whole. One with none is passed over while its parent can be read.
-- A frame whose seal is not perfect is written again before anyone acts on it.
+- A frame whose seal is not perfect, or that a newer one might yet outrank, is written again at boot.
 - After a boot nothing is known to be blank, so the first frame goes to a freshly erased region.
 - The region that holds the current frame is never erased.
 """
@@ -56,7 +56,8 @@ class Journal:
 
         frames = sorted([*self._frames(0), *self._frames(1)], reverse=True)
         readable = {frame.sequence for frame in frames}
-        self._sequence = max(readable, default=0)
+        self._newest = max(readable, default=0)
+        self._sequence = self._newest + 1  # a torn frame that cannot be read today may have this number
         self._current = next((f for f in frames if f.seal.strip(BLANK) or f.parent not in readable), None)
 
     @property
@@ -65,7 +66,7 @@ class Journal:
 
     def settle(self) -> None:
         """Make sure that the next boot reads what this one did."""
-        if self._current and self._current.seal != self._seal:
+        if self._current and (self._current.seal != self._seal or self._current.sequence < self._newest):
             self.append(self._current.payload)
 
     def append(self, payload: bytes) -> None:

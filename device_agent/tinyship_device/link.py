@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
-from tinyship_device.errors import NetworkError
+from tinyship_device.errors import NetworkError, detail
 from tinyship_device.transport import Body, Response, Transport
 from tinyship_protocol import cbor
 from tinyship_protocol.cose import MAX_DOCUMENT_BYTES
@@ -118,8 +118,8 @@ def read_up_to(body: Body, size: int) -> bytes:
 
 def _refusal(response: Response) -> str:
     with suppress(NetworkError, ValueError, LookupError, TypeError, RecursionError):
-        detail = json.loads(read_up_to(response.body, 2048))["detail"]
-        return f"the server answered {response.status}: {str(detail)[:300]}"
+        reason = json.loads(read_up_to(response.body, 2048))["detail"]
+        return f"the server answered {response.status}: {detail(reason)}"
     return f"the server answered {response.status}: check the address, and that tinyship is serving there"
 
 

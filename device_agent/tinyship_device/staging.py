@@ -13,7 +13,7 @@ from tinyship_device.transport import Body
 from tinyship_protocol import delta
 from tinyship_protocol.documents import Encoding, Release, Transfer
 from tinyship_protocol.failures import Failure, ProtocolError
-from tinyship_protocol.messages import BankState
+from tinyship_protocol.messages import BankState, OrderReport
 
 Pieces = Iterator[tuple[bytes, delta.RestartPoint]]
 GONE = (403, 404, 410, 416)
@@ -29,10 +29,10 @@ class Verified:
 
 
 class Stager:
-    def __init__(self, storage: Storage, verified: Verified) -> None:
+    def __init__(self, storage: Storage, verified: Verified, order: OrderReport | None) -> None:
         self._storage, self._verified, self._release = storage, verified, verified.release
         self._model = verified.release.model
-        self._slot = storage.record.slot(self._model)
+        self._slot = replace(storage.record.slot(self._model), order=order)
         self._bank = self._slot.spare_bank
 
     def download(self, link: Link, transfer: Transfer | None) -> None:
@@ -49,18 +49,18 @@ class Stager:
         whole = (
             spare and spare.state is not BankState.DOWNLOADING and storage.holds(self._bank, self._release)
         )
-        labelled = spare and spare.state is not BankState.DISCARDED
-        if not (
-            whole and labelled and storage.signed_release(self._model, self._bank) == self._verified.signed
-        ):
-            size = storage.identity.limit(self._model).bank or self._release.size
-            with storage.bank(self._model, self._bank).rewrite(size) as region:
-                if whole:
-                    size = self._release.size
-                    self._record(Checkpoint(transfer=self._release.sha256, fetched=size, written=size))
-                else:
-                    fill(region)
-                storage.save_release(self._model, self._bank, self._verified.signed)
+        labelled = spare and spare.state is not BankState.DISCARDED and spare.release_id == self._verified.id
+        if whole and labelled and storage.signed_release(self._model, self._bank) == self._verified.signed:
+            return  # as it stands, so that a confirmed spare can still be fallen back on
+        size = self._release.size
+        with storage.bank(self._model, self._bank).rewrite(
+            storage.identity.limit(self._model).bank or size
+        ) as region:
+            if whole:
+                self._record(Checkpoint(transfer=self._release.sha256, fetched=size, written=size))
+            else:
+                fill(region)
+            storage.save_release(self._model, self._bank, self._verified.signed)
         self._record(None, BankState.STAGED)
 
     def _download(self, region: Region, link: Link, offered: Transfer | None) -> None:

@@ -1,20 +1,22 @@
 """All that a device keeps in flash: identity, trust, boot record, and the banks with their releases."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from tinyship_device.errors import FlashError, Unreadable
+from tinyship_device import boot
+from tinyship_device.errors import DeviceError, FlashError, Unreadable
 from tinyship_device.flash import Area, BankRegions, Flash, round_up
 from tinyship_device.journal import Journal, program_verified
 from tinyship_device.records import NO_IDENTITY, NO_SLOTS, BankRecord, BootRecord, Identity, Slot
-from tinyship_protocol import cbor, verify
+from tinyship_protocol import cbor, names, verify
 from tinyship_protocol.cose import MAX_DOCUMENT_BYTES
 from tinyship_protocol.documents import Release, Trust
 from tinyship_protocol.failures import Failure, ProtocolError
-from tinyship_protocol.messages import MAX_MODELS, Bank, SlotSizes
+from tinyship_protocol.messages import MAX_MODELS, Bank, DeviceProfile, SlotSizes
 from tinyship_protocol.verify import Opened
 
 T = TypeVar("T")
@@ -53,6 +55,16 @@ class Storage:
                 f"a newer agent wrote this device's records ({error}): upgrade this one"
             ) from None
 
+    @property
+    def opened_trust(self) -> Opened[Trust] | None:
+        return Opened(self.trust, self._journals[Area.TRUST].payload or b"") if self.trust else None
+
+    def recovered(self) -> BootRecord:
+        """The boot record or, if every one is lost, what the banks themselves show."""
+        if not self.records_lost:
+            return self.record
+        return boot.recover({sizes.model: self._sound_banks(sizes.model) for sizes in self.identity.layout})
+
     def settle(self) -> None:
         for journal in self._journals.values():
             journal.settle()
@@ -68,14 +80,32 @@ class Storage:
             self.trust = trust.document
 
     def commit(self, record: BootRecord) -> None:
-        if (payload := cbor.encode(record)) != self._journals[Area.BOOT].payload:
-            self._journals[Area.BOOT].append(payload)
+        if record != self.record or self.records_lost:
+            self._journals[Area.BOOT].append(cbor.encode(record))
         self.record, self.records_lost = record, False
 
     def declare(self, profile: str | None) -> None:
         """Take the firmware's word on what it can run. None leaves the profile as it is."""
-        if profile not in (None, self.identity.profile):
-            self.save_identity(replace(self.identity, profile=profile, limits=()))
+        if profile is None or profile == self.identity.profile:
+            return
+        if not re.fullmatch(names.NAME, profile):
+            raise DeviceError(f"{profile!r} is not a profile's name, as `tinyship profile list` shows them")
+        self.save_identity(replace(self.identity, profile=profile, limits=()))
+
+    def adopt(self, profile: DeviceProfile) -> None:
+        """Take the server's bank and arena sizes, if they are for the profile that this firmware declares."""
+        if profile.name == self.identity.profile:
+            self.save_identity(replace(self.identity, limits=profile.slots))
+
+    def admit(self, release: Release, profile: str | None = None) -> None:
+        """Refuse a release that this device may not run, however well it is signed."""
+        profile, floor = profile or self.identity.profile, self.record.slot(release.model).floor
+        if release.profile != profile:
+            why = f"the release is for profile {release.profile}, and this device has {profile}"
+            raise ProtocolError(Failure.WRONG_PROFILE, why)
+        if release.floor < floor:
+            why = f"the release's epoch and security version {(*release.floor,)} are under {(*floor,)}"
+            raise ProtocolError(Failure.UNDER_FLOOR, why)
 
     def bank(self, model: str, bank: Bank) -> BankRegions:
         layout = self.identity.layout
@@ -128,7 +158,7 @@ class Storage:
             return Failure.BANK_CORRUPT
         return Failure.UNDER_FLOOR if release.floor < slot.floor else Failure.NONE
 
-    def sound_banks(self, model: str) -> dict[Bank, Opened[Release]]:
+    def _sound_banks(self, model: str) -> dict[Bank, Opened[Release]]:
         """Those that prove themselves by signature and hash, with no boot record to vouch for them."""
         sound = {}
         for bank in Bank if self.trust else ():
@@ -163,7 +193,8 @@ class Storage:
         if present is not None and (present == 0 or release.size <= present):
             return
         if present is None and (bank := self._bank_after(layout, release)) is not None:
-            self.commit(self.record)  # a slot with no boot record at all would look like lost records
+            # A layout with no boot record at all would look like lost records.
+            self.commit(self.record.updated([self.record.slot(release.model)]))
         elif self.in_service() or (bank := self._bank_after((), release)) is None:
             raise _too_large(release, present or 0)
         else:

@@ -173,9 +173,10 @@ class _PacedSocket(io.RawIOBase):
 
 class _Reply:
     def __init__(self, connected: socket.socket, host: str) -> None:
-        self._paced: Any = _PacedSocket(connected)
+        paced: Any = _PacedSocket(connected)  # as much of a socket as a response needs
+        self._paced = paced
         self._host = host
-        self.response = http.client.HTTPResponse(self._paced)
+        self.response = http.client.HTTPResponse(paced)
         self.response.begin()
 
     def read(self, size: int) -> bytes:

@@ -6,10 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, utils
-
 from tinyship_protocol import cbor
 from tinyship_protocol.failures import Failure, ProtocolError
 
@@ -17,7 +13,6 @@ MAX_DOCUMENT_BYTES = 2048
 TAG = b"\xd2"  # CBOR tag 18
 ALGORITHM, CONTENT_TYPE, KEY_ID = 1, 3, 4
 ES256 = -7
-ECDSA = ec.ECDSA(hashes.SHA256())
 
 
 class Signer(Protocol):
@@ -29,19 +24,6 @@ class Signer(Protocol):
 
     def sign(self, message: bytes) -> bytes:
         """64 bytes: r‖s for P-256 with SHA-256, or an Ed25519 signature."""
-
-
-class P256Signer:
-    """A P-256 key in memory."""
-
-    def __init__(self, private: ec.EllipticCurvePrivateKey | None = None) -> None:
-        self._private = private or ec.generate_private_key(ec.SECP256R1())
-        point = self._private.public_key().public_numbers()
-        self.public_key = b"\x04" + point.x.to_bytes(32) + point.y.to_bytes(32)
-
-    def sign(self, message: bytes) -> bytes:
-        r, s = utils.decode_dss_signature(self._private.sign(message, ECDSA))
-        return r.to_bytes(32) + s.to_bytes(32)
 
 
 def key_id(public_key: bytes) -> bytes:
@@ -62,13 +44,11 @@ class Envelope:
         signer = next((key for key in keys if key_id(key) == self.key_id), None)
         if signer is None:
             raise ProtocolError(Failure.UNKNOWN_KEY, f"key {self.key_id.hex()} may not sign this document")
-        r, s = int.from_bytes(self.signature[:32]), int.from_bytes(self.signature[32:])
+        from tinyship_protocol import p256  # here, as reading a document does not need OpenSSL loaded
+
         signed = _to_be_signed(_protected(self.content_type, self.key_id), self.payload)
-        try:
-            point = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), signer)
-            point.verify(utils.encode_dss_signature(r, s), signed, ECDSA)
-        except (InvalidSignature, ValueError):
-            raise ProtocolError(Failure.BAD_SIGNATURE, "the signature does not match the document") from None
+        if not p256.verifies(signer, self.signature, signed):
+            raise ProtocolError(Failure.BAD_SIGNATURE, "the signature does not match the document")
         return signer
 
 

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+MAX_DETAIL = 200  # printable ASCII characters that may go with a code
+
 
 class Failure(IntEnum):
     NONE = 0

@@ -19,14 +19,13 @@ from typing import Annotated
 from tinyship_protocol import names
 from tinyship_protocol.cbor import I64, U32, Digest, Matches, Random128, Within, key
 from tinyship_protocol.documents import DeviceId, Encoding, Floor, Format, Name, Positive, Runtime
-from tinyship_protocol.failures import Failure, ProtocolError
+from tinyship_protocol.failures import MAX_DETAIL, Failure, ProtocolError
 from tinyship_protocol.verify import MAX_TRUST_BYTES
 
 MEDIA_TYPE = "application/cbor"
 MAX_MESSAGE_BYTES = 64 * 1024
 MAX_MODELS = 16
 MAX_METRICS = 32
-MAX_DETAIL = 200
 METRIC_SCALE = 1_000_000
 
 # The two metrics that the agent records for every inference.

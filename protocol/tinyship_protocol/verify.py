@@ -5,7 +5,7 @@
 - A release or directive counts only under a key that the current trust gives that role.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -76,6 +76,13 @@ def next_trust(current: Trust, data: bytes) -> Opened[Trust]:
         raise ProtocolError(Failure.BROKEN_TRUST_CHAIN, "the floor epoch may not fall")
     _require_threshold(_envelopes(data), current)
     return opened
+
+
+def follow(trust: Opened[Trust], fetch: Callable[[int], bytes | None]) -> Opened[Trust]:
+    """The end of the chain that goes on from `trust`. `fetch` gives a version, or None past the newest."""
+    while data := fetch(trust.document.version + 1):
+        trust = next_trust(trust.document, data)
+    return trust
 
 
 def read_release(data: bytes) -> Opened[Release]:

@@ -1,0 +1,3 @@
+from tinyship_device.cli import main
+
+main()
