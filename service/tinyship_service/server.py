@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from sqlalchemy.orm import Session
-from tinyship_worker.blobs import Blobs
-from tinyship_worker.broker import Broker
 
 from tinyship_service.database import Transaction, connect
 from tinyship_service.limits import RateLimit
 from tinyship_service.settings import Settings
+from tinyship_worker.blobs import Blobs
+from tinyship_worker.broker import Broker
 
 COORDINATOR = "coordinator"  # the actor of whatever happens by itself
 
@@ -23,6 +23,7 @@ class Server:
         self.engine = connect(settings.database)
         self.enrolments = RateLimit(settings.enrolments_per_minute, "enrolments")
         self.failed_logins = RateLimit(settings.failed_logins_per_minute, "failed logins")
+        self.announcements = 0  # by this process, whose caches then need not wait for their next look
 
     @cached_property
     def blobs(self) -> Blobs:
@@ -41,6 +42,7 @@ class Server:
         with Transaction(self.engine, actor, self.clock()) as tx:
             yield tx
             tx.finish()
+        self.announcements += tx.announced
         for action in tx.afterwards:
             action()
 

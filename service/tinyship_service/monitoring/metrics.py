@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from tinyship_service.audit import proofs
+from tinyship_service.audit import search
 from tinyship_service.audit.tables import PendingRow
 from tinyship_service.fleet import inventory
 from tinyship_service.releases import jobs
@@ -42,7 +42,7 @@ class _Figures(Collector):
             yield _count(session, "jobs_owed", "Smoke tests and patches not yet done.", JobRow.id)
             workers = len(jobs.live_workers(session, self._server.clock()))
             yield _gauge("workers", "Workers that were heard from lately.", [(workers,)])
-            yield _gauge("log_entries", "Entries under the checkpoint.", [(proofs.head(session).size,)])
+            yield _gauge("log_entries", "Entries under the checkpoint.", [(search.size(session),)])
             yield _count(session, "log_entries_waiting", "Entries that await a coordinator.", PendingRow.id)
             yield _count(
                 session, "webhook_messages_waiting", "Messages not yet taken.", DeliveryRow.log_index

@@ -6,10 +6,8 @@ import json
 
 from sqlalchemy import select
 
-from tinyship_protocol.log import entries
-from tinyship_service.audit import proofs
+from tinyship_service.audit import search
 from tinyship_service.audit.events import Event
-from tinyship_service.audit.tables import EntryRow
 from tinyship_service.database import Transaction
 from tinyship_service.server import COORDINATOR, Server
 from tinyship_service.webhooks import sending
@@ -38,17 +36,17 @@ def step(server: Server) -> None:
             return
 
 
-def message(index: int, entry: entries.Entry) -> str:
-    data = {**entry["details"], "actor": entry["actor"], "log_index": index}
+def message(entry: search.Entry) -> str:
+    data = {**entry.details, "actor": entry.actor, "log_index": entry.index}
     data.pop("document", None)
     if report := data.pop("report", None):
         data["findings"] = json.loads(report)["findings"]
-    return json.dumps({"type": entry["event"], "timestamp": entry["time"], "data": data})
+    return json.dumps({"type": entry.event, "timestamp": entry.time, "data": data})
 
 
 def _has_work(server: Server) -> bool:
     with server.read() as session:
-        behind = select(WebhookRow.name).where(WebhookRow.log_size < proofs.head(session).size)
+        behind = select(WebhookRow.name).where(WebhookRow.log_size < search.size(session))
         due = select(DeliveryRow.webhook).where(DeliveryRow.due_at <= server.clock())
         return any(session.scalar(query.limit(1)) for query in (behind, due))
 
@@ -56,16 +54,16 @@ def _has_work(server: Server) -> bool:
 def _claim(tx: Transaction) -> list[tuple[WebhookRow, DeliveryRow]]:
     """Each receiver's oldest message that is due. So one that is refused holds up none after it."""
     tx.lock("webhooks")
-    size = proofs.head(tx).size
+    size = search.size(tx)
     claimed = []
     for hook in tx.scalars(select(WebhookRow)).all():
-        news = select(EntryRow.position, EntryRow.entry).where(
-            EntryRow.event.in_(EVENTS), EntryRow.position >= hook.log_size, EntryRow.position < size
-        )
-        for index, entry in tx.execute(news).all():
-            body = message(index, entries.decode(entry))
-            tx.add(DeliveryRow(webhook=hook.name, log_index=index, body=body, due_at=tx.now))
-        hook.log_size = size
+        while news := search.after(tx, hook.log_size - 1, EVENTS):
+            tx.add_all(
+                DeliveryRow(webhook=hook.name, log_index=entry.index, body=message(entry), due_at=tx.now)
+                for entry in news
+            )
+            hook.log_size = news[-1].index + 1
+        hook.log_size = max(hook.log_size, size)
         due = select(DeliveryRow).filter_by(webhook=hook.name).where(DeliveryRow.due_at <= tx.now)
         if delivery := tx.scalar(due.order_by(DeliveryRow.log_index).limit(1)):
             delivery.due_at = tx.now + LEASE_SECONDS

@@ -10,7 +10,7 @@ from pydantic import Field, HttpUrl, UrlConstraints
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from tinyship_service.audit import proofs
+from tinyship_service.audit import search
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.database import Transaction
@@ -61,7 +61,7 @@ def add(server: Server, actor: str, new: NewWebhook) -> CreatedWebhook:
             secret=secrets.token_bytes(32),
             created_by=actor,
             created_at=tx.now,
-            log_size=proofs.head(tx).size,
+            log_size=search.size(tx),
             dropped=0,
         )
         tx.add(row)
