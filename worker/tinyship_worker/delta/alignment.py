@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from tinyship_worker.delta.span import Span
 
-KEY_BYTES = 12
+KEY_BYTES = 8
 MAX_KEYS = 1 << 22
 CANDIDATES = 3  # On each side of the current alignment.
-LOOKAHEAD = 96
-SEEK_COST = 6  # How many more bytes an alignment must match to pay for moving to it.
+LOOKAHEAD = 32
+SEEK_COST = 4  # How many more bytes an alignment must match to pay for moving to it.
 MAX_STRIDE = 509
 SPOTS = 64
 _CHUNK = 1 << 16
-_MIXERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
+_MIXER = 0x9E3779B97F4A7C15
 
 
 class Aligner:
@@ -55,7 +55,7 @@ class Aligner:
     def recognises(self, start: int, end: int) -> bool:
         """Whether a spot check finds any of new[start:end] in the old file. Mostly zeros prove nothing."""
         return any(
-            self._new.count(0, position, position + KEY_BYTES) < KEY_BYTES // 2 and self._shifts(position, 0)
+            self._new.count(0, position, position + KEY_BYTES) <= 1 and self._shifts(position, 0)
             for position in range(start, end - KEY_BYTES + 1, (end - start) // (SPOTS * self._step) | 1)
         )
 
@@ -72,16 +72,14 @@ class Aligner:
         parts = [np.empty(0, np.uint64)]
         for start, end in ranges:
             positions = np.arange(start, end, step, np.uint64)
-            head = np.ndarray(len(positions), "<u8", self._old, start, (step,))
-            tail = np.ndarray(len(positions), "<u8", self._old, start + KEY_BYTES - 8, (step,))
-            parts.append((head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask | positions)
+            keys = np.ndarray(len(positions), f"<u{KEY_BYTES}", self._old, start, (step,))
+            parts.append(keys * _MIXER & self._hash_mask | positions)
         return np.sort(np.concatenate(parts))
 
     def _shifts(self, position: int, shift: int) -> list[int]:
         """Those near `shift` at which the old file probably has the key at `position`."""
-        key = self._new[position : position + KEY_BYTES]
-        head, tail = int.from_bytes(key[:8], "little"), int.from_bytes(key[-8:], "little")
-        hashed = (head * _MIXERS[0] + tail * _MIXERS[1]) & self._hash_mask
+        key = int.from_bytes(self._new[position : position + KEY_BYTES], "little")
+        hashed = key * _MIXER & self._hash_mask
         expected = min(max(position + shift, 0), self._position_mask)
         place = int(self._index.searchsorted(np.uint64(hashed | expected)))
         return [

@@ -13,6 +13,8 @@ from tinyship_worker.delta.runs import Runs
 from tinyship_worker.delta.span import Span
 from tinyship_worker.delta.varints import varint
 
+CLEAR_WIN = 1 / 16  # A block that shrinks to this is not also tried as plain bytes.
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -30,13 +32,8 @@ def make(old: bytes | None, new: bytes, *, restart_interval: int = RESTART_INTER
     old = old or b""
     spans, related = plan(old, new)
     parts = [HEADER.pack(MAGIC, len(old), zlib.crc32(old), len(new), zlib.crc32(new))]
-    for _, block in itertools.groupby(
-        _cut(spans, restart_interval), lambda span: span.start // restart_interval
-    ):
-        runs = Runs(old, new)
-        for span in block:
-            runs.add(span)
-        parts.append(_pack(runs.finish()))
+    blocks = itertools.groupby(_cut(spans, restart_interval), lambda span: span.start // restart_interval)
+    parts += (_block(old, new, list(block)) for _, block in blocks)
     data = b"".join(parts)
     if apply(old, data, max_size=len(new)) != new:
         raise PatchError("the patch does not reproduce the new file")
@@ -50,7 +47,20 @@ def _cut(spans: Iterable[Span], interval: int) -> Iterator[Span]:
             yield span._replace(start=start, end=end)
 
 
-def _pack(runs: bytes) -> bytes:
+def _block(old: bytes, new: bytes, spans: list[Span]) -> bytes:
+    whole = Span(spans[0].start, spans[-1].end, None)
+    planned = _pack(old, new, spans)
+    if spans == [whole] or len(planned) < CLEAR_WIN * (whole.end - whole.start):
+        return planned
+    # The plan goes by estimates, which cannot see that the new bytes repeat themselves.
+    return min(planned, _pack(old, new, [whole]), key=len)
+
+
+def _pack(old: bytes, new: bytes, spans: list[Span]) -> bytes:
+    writer = Runs(old, new)
+    for span in spans:
+        writer.add(span)
+    runs = writer.finish()
     packed = lzma.compress(runs, lzma.FORMAT_RAW, filters=[LZMA_FILTER])
     if len(packed) < len(runs):
         return varint(len(packed) << 1 | 1) + packed

@@ -11,6 +11,7 @@ from tinyship_worker.delta.pairing import Pair, gains_differ, pair
 from tinyship_worker.delta.span import Rows, Span
 
 RELATED = 0.97  # From this correlation on, knowing the old weight saves two bits of the new one.
+MOVED = 0.8  # The share of bytes that may differ in an array that was found by its bytes alone.
 
 
 class Plan(NamedTuple):
@@ -68,6 +69,6 @@ def _moved(aligner: Aligner, array: Array, shift: int) -> list[Span]:
     spans = list(aligner.align(array.start, array.end, shift, None))
     # Pruned weights match any others on their zeros, so the commonest byte does not count.
     counts = np.bincount(np.frombuffer(array.file, np.uint8, array.length, array.start))
-    if 2 * sum(map(aligner.differences, spans)) >= counts.sum() - counts.max():
+    if sum(map(aligner.differences, spans)) >= MOVED * (counts.sum() - counts.max()):
         return []
     return [span._replace(element=Element.INT8) for span in spans] if array.element is Element.INT8 else spans

@@ -18,7 +18,7 @@ from tinyship_worker.delta.span import Rows, Span
 from tinyship_worker.delta.varints import signed, varint
 
 MIN_COPY = 8  # Between literals, fewer matching bytes than this do not pay for their run.
-SHORT_CHANGE = 16  # A longer stretch in which most bytes differ is new content, not moved offsets.
+NUDGED_BYTES = 2.5  # Where more of each word differs, it is new content and not an offset that moved.
 RECALLED_ARRAYS = 4
 
 
@@ -104,9 +104,10 @@ class Runs:
         position = span.start
         for cluster in np.split(changed, 1 + np.flatnonzero(np.diff(changed) > MIN_COPY)):
             start, end = int(cluster[0]), int(cluster[-1]) + 1
+            words = dict.fromkeys((cluster & ~3).tolist())
             whole_words = start & ~3 >= span.start and (end + 3) & ~3 <= span.end
-            if whole_words and (end - start <= SHORT_CHANGE or 2 * len(cluster) < end - start):
-                for word in dict.fromkeys((cluster & ~3).tolist()):
+            if whole_words and len(cluster) < NUDGED_BYTES * len(words):
+                for word in words:
                     self._hold(Span(position, word, shift))
                     self._nudge(word, shift)
                     position = word + 4
