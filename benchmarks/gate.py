@@ -1,5 +1,6 @@
 """The static gate against its peers: what each refuses, how long it takes, and how it scales."""
 
+import gc
 import os
 import signal
 import time
@@ -141,6 +142,7 @@ def measure_growth():
 
 def main():
     on_gate(chain(10_000, 16)[0])  # so that no child pays for the first use
+    gc.freeze()  # or each full collection would charge the gate for scanning the peers' modules
     compare_refusals()
     compare_speed()
     measure_growth()

@@ -41,6 +41,10 @@ def _size(size: object) -> object:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
+def _unquoted(number: object) -> object:
+    return int(number) if isinstance(number, str) and re.fullmatch(r"[0-9]{1,9}", number) else number
+
+
 def _listed(names: object) -> object:
     return [names] if isinstance(names, str) else names
 
@@ -81,7 +85,7 @@ def _fraction(margin: float) -> float:
 Name = Annotated[str, AfterValidator(_name)]
 Size = Annotated[StrictInt, Field(gt=0, lt=2**32), BeforeValidator(_size)]
 Builtin = Annotated[str, AfterValidator(_builtin)]
-Version = Annotated[StrictInt, Field(ge=1, lt=2**31)]
+Version = Annotated[StrictInt, Field(ge=1, lt=2**31), BeforeValidator(_unquoted)]
 Group = Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_TOGETHER)]
 
 
@@ -169,7 +173,9 @@ def validated(settings: dict[str, Any]) -> Profile:
 
 def _mistake(mistake: Any) -> str:
     path = [str(part) for part in mistake["loc"] if part != "[key]"]
-    message: str = mistake["msg"].removeprefix("Value error, ")
+    message: str = mistake["msg"].removeprefix("Value error, ").replace("Field required", "it is missing")
+    if mistake["type"] == "literal_error":
+        message += f", not {mistake['input']!r:.60}"
     if mistake["type"] == "extra_forbidden" or (mistake["loc"][-1:] == ("[key]",) and path[0] == "operators"):
         key = path.pop()
         # In TOML a key belongs to the last [table] above it, however it is indented.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from tinyship_gate.runtimes import builtin_versions
 from tinyship_gate.schema import BUILTIN_OPERATORS
 from tinyship_gate.summary import OperatorUse
 
@@ -20,9 +21,7 @@ _CUSTOM_METHODS = {
 }
 _WORDS = {"2D": "2D", "MATMUL": "MatMul", "CUMSUM": "CumSum", "PADV2": "PadV2", "LSTM": "LSTM"}
 
-_COMMENT_OR_LITERAL = (
-    r"""(?s)//(?:\\\r?\n|[^\n])*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])')"""
-)
+_COMMENT_OR_LITERAL = r"""(?s)//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])')"""
 _CALL = r"""(?x) "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])'
     | (?P<member>\.|->)? \s? \b(?P<method>Add[A-Z]\w*) \s*\(\s*
       (?: "(?P<custom>[^"\n]+)"
@@ -52,11 +51,10 @@ class Registered:
 
 
 def read_resolver(source: str) -> Registered:
-    builtins = {
-        resolver_call(name, False)[:-2].lower(): name for name in BUILTIN_OPERATORS if name != "CUSTOM"
-    }
+    # Only the calls that a resolver has: `AddRange()` on some other object registers nothing.
+    builtins = {resolver_call(name, False)[:-2].lower(): name for name in builtin_versions("tflm")}
     customs = {method: name for name, method in _CUSTOM_METHODS.items()}
-    code = re.sub(_COMMENT_OR_LITERAL, lambda match: match[1] or " ", source)
+    code = re.sub(_COMMENT_OR_LITERAL, lambda match: match[1] or " ", "\n".join(source.splitlines()))
     found = Registered()
     for call in re.finditer(_CALL, "\n".join(_live_lines(code))):
         method = call["method"]
@@ -66,7 +64,7 @@ def read_resolver(source: str) -> Registered:
             found.custom.add(call["custom"])
         elif method in customs:
             found.custom.add(customs[method])
-        elif method == "AddBuiltin" and call["builtin"] in builtins.values():
+        elif method == "AddBuiltin" and call["builtin"] in BUILTIN_OPERATORS:
             found.builtin.add(call["builtin"])
         elif method.lower() in builtins:
             found.builtin.add(builtins[method.lower()])
@@ -74,7 +72,7 @@ def read_resolver(source: str) -> Registered:
             found.doubts.append(f"{method}(...) names no operator that can be read here, and was left out.")
         if call["kernel"] and re.search(r"INT|FLOAT", call["kernel"]):
             found.doubts.append(f"{call['kernel']} runs only some types, which a profile cannot state.")
-    if re.search(r"(?m)^[ \t]*#[ \t]*(if(?![ \t]+[01]\b)|ifdef|elif)\b", code):
+    if re.search(r"(?m)^[ \t]*#[ \t]*(if(?![ \t]+[01]\b)|ifdef|ifndef(?!.*\s*#\s*define)|elif)\b", code):
         found.doubts.append("Calls under #if and #ifdef all count; remove those that your build leaves out.")
     return found
 

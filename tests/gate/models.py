@@ -20,7 +20,7 @@ def dense(source, result):
 
 
 def network(type="int8"):
-    """Two layers, as an object tree. Tensors: 0 input, 1 and 2 weights, 3 hidden, 4 and 5 weights, 6 output."""
+    """Two layers. Tensors: 0 input, 1 and 2 weights, 3 hidden, 4 and 5 weights, 6 output."""
     scale = 0.1 if type == "int8" else None
     names = {"features": 8, "hidden": 4, "scores": 2}
     features, hidden, scores = (tensor([1, size], type, scale, name=name) for name, size in names.items())

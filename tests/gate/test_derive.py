@@ -29,7 +29,7 @@ if (c == '"') resolver.AddFullyConnected(
     tflite::Register_FULLY_CONNECTED_INT8());
 resolver.AddBuiltin(tflite::BuiltinOperator_RESHAPE, Register_RESHAPE());
 resolver.AddCustom("my//op", &registration); resolver.AddEthosU();
-queue.AddEvent(1);
+queue.AddEvent(1); list.AddRange(items);
 """
 
 
@@ -43,12 +43,18 @@ def derive(tmp_path, monkeypatch):
     )
 
 
-def test_only_live_calls_in_a_resolver_count():
-    found = read_resolver(SOURCE.replace("\n", "\r\n"))
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_only_live_calls_in_a_resolver_count(line_end):
+    found = read_resolver(SOURCE.replace("\n", line_end))
     assert found.builtin == {"RELU", "SOFTMAX", "FULLY_CONNECTED", "RESHAPE"}
     assert found.custom == {"my//op", "ethos-u"}
     for doubted in "AddEvent", "Register_FULLY_CONNECTED_INT8", "#ifdef":
         assert doubted in " ".join(found.doubts)
+
+
+def test_a_header_guard_raises_no_doubt_but_a_condition_does():
+    assert not read_resolver("#ifndef OPS_H\n#define OPS_H\nr.AddMul();\n#endif").doubts
+    assert read_resolver("#ifndef TINY\nr.AddMul();\n#endif").doubts
 
 
 def test_every_kernels_call_reads_back_as_that_kernel():

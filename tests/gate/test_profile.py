@@ -38,7 +38,7 @@ def test_a_file_saved_on_windows_reads_the_same():
 def test_the_hash_follows_the_meaning_and_not_the_spelling():
     plain = profile("operators = { ADD = 1, MUL = 2 }\nmodels.a.bank_size = 1536")
     spelt = profile(
-        'runtime = "tflm" # as ever\nmodels.a.bank_size = "1.5 kB"\noperators = { mul = 2, add = 1 }'
+        'runtime = "TFLM" # as ever\nmodels.a.bank_size = "1.5 kB"\noperators = { mul = "2", add = 1 }'
     )
     assert (
         plain.sha256
