@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("asked_by", sa.Text(), nullable=False),
         sa.Column("public_key", sa.LargeBinary(), nullable=True),
+        sa.Column("voucher", sa.LargeBinary(), nullable=True),
         sa.Column("trouble", sa.Text(), nullable=True),
         sa.Column("path", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_keys")),
