@@ -24,6 +24,10 @@ class AuditClient(Connection):
         self.checkpoint()
         return self.pages("/audit/entries", filters, limit)
 
+    def uploads(self) -> Iterator[Json]:
+        """The details of every upload, oldest first."""
+        return (entry["details"] for entry in self.audit_entries(event="release.uploaded", oldest_first=True))
+
     def trace_model(self, sha256: str) -> Json:
         """Who uploaded these bytes, what the gate found, which key signed them, and where they ran."""
         self.checkpoint()

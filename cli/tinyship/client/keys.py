@@ -13,7 +13,7 @@ class KeysClient(Connection):
         return dict(self.request("GET", "/keys"))
 
     def create_key(self, role: str, timeout: float = 60) -> Json:
-        """Have the process that signs in this role make a key. It is unused until a trust document names it."""
+        """Have the process that signs in this role make a key, for a trust document to name."""
         return self._outcome("/keys/requests", {"role": role}, timeout)
 
     def import_trust(self, signed: bytes, distrust_from: int | None = None, timeout: float = 300) -> Json:

@@ -11,10 +11,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from tinyship_protocol.bundle import MODEL
-from tinyship_protocol.cose import ECDSA, Signer
+from tinyship_protocol.cose import Signer
 from tinyship_protocol.log import LogError
 from tinyship_protocol.log.checkpoint import to_base64
 from tinyship_protocol.log.roots import public_pem
+from tinyship_protocol.p256 import ECDSA
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 

@@ -52,6 +52,21 @@ def describe(signed: bytes) -> dict[str, str]:
     }
 
 
+def describe_trust(trust: Trust) -> dict[str, Any]:
+    roles = {
+        "root": trust.root_keys,
+        "release": trust.release_keys,
+        "director": trust.director_keys,
+        "log": trust.log_keys,
+    }
+    return {
+        "trust_version": trust.version,
+        "epoch": trust.epoch,
+        "root_threshold": trust.root_threshold,
+        "keys": {role: [cose.key_id(key).hex() for key in keys] for role, keys in roles.items()},
+    }
+
+
 def open_release(trust: Trust, signed: bytes) -> Opened[Release]:
     try:
         return verify.release(trust, signed)

@@ -8,7 +8,7 @@
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -169,6 +169,7 @@ class _Walk:
 
     def _trust_changed(self, _: int, entry: Entry) -> None:
         self.chain.extend(signatures.document_in(entry["details"]))
+        _require_described(entry, signatures.describe_trust(self.chain.newest))
 
     def _verdict(self, _: int, entry: Entry) -> None:
         report = str(entry["details"].get("report")).encode(errors="replace")
@@ -182,8 +183,7 @@ class _Walk:
         signed = signatures.document_in(entry["details"])
         opened = signatures.open_release(self.chain.newest, signed)
         release, label = opened.document, f"{opened.document.model}@{opened.document.version}"
-        if any(entry["details"].get(name) != value for name, value in signatures.describe(signed).items()):
-            raise LogError(f"It describes another release than {label}, which it carries.")
+        _require_described(entry, signatures.describe(signed))
         if entry["event"] == Event.RELEASE_SIGNED_AGAIN:
             if opened.id not in self.signed:
                 raise LogError(f"{label} was not signed before.")
@@ -200,6 +200,12 @@ class _Walk:
 
     def _refused(self, _: int, __: Entry) -> None:
         self.refused += 1
+
+
+def _require_described(entry: Entry, described: Mapping[str, object]) -> None:
+    for name, value in described.items():
+        if entry["details"].get(name) != value:
+            raise LogError(f"Its {name} is not that of the signed document that it carries.")
 
 
 def _subject(entry: Entry) -> tuple[str, ...]:

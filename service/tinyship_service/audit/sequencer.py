@@ -15,9 +15,9 @@ from typing import Any
 
 from sqlalchemy import delete, insert, select
 
-from tinyship_protocol.documents import Trust
 from tinyship_protocol.log import LogError, checkpoint, entries, tree
 from tinyship_protocol.log.checkpoint import Checkpoint
+from tinyship_protocol.log.roots import Chain
 from tinyship_service.audit import proofs
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
@@ -66,11 +66,11 @@ class Appender:
 
     def __init__(self, server: Server, tx: Transaction, *, first: bool = False) -> None:
         self._server, self._tx = server, tx
-        self._frontier, self._reached = tree.Frontier(), ""
+        self.chain, self._frontier, self._reached = Chain(), tree.Frontier(), ""
         tx.lock("log")
         try:
-            self.chain = trust.anchored(server, tx)
             if not first:
+                self.chain = trust.anchored(server, tx)
                 self._resume()
         except LogError as error:
             raise Tampered(error) from None
@@ -107,16 +107,16 @@ class Appender:
             self._tx.connection().execute(taken)
         return len(queued)
 
-    def append(self, event: Event, /, *, actor: str | None = None, **details: Any) -> int:
+    def append(self, event: Event, /, **details: Any) -> int:
         """Append after all that is queued, which includes this transaction's entries. Returns the index."""
         while self.take_queued() == BATCH:
             pass
-        entry = entries.encode(self._tx.now, actor or self._tx.actor, event, details)
+        entry = entries.encode(self._tx.now, self._tx.actor, event, details)
         self._store([(entry, entries.decode(entry))])
         return self._frontier.size - 1
 
     def sign(self) -> None:
-        current: Trust = self.chain.newest
+        current = self.chain.newest
         head = Checkpoint(checkpoint.origin(current), self._frontier.size, self._frontier.root)
         note = checkpoint.sign(head, keyring.signer(self._server, current, Role.LOG))
         self._tx.add(

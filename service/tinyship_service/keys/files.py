@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from pydantic import SecretStr
 
-from tinyship_protocol.cose import P256Signer, Signer, key_id
+from tinyship_protocol.cose import Signer, key_id
+from tinyship_protocol.p256 import P256Signer
 from tinyship_service.errors import Unavailable
 from tinyship_service.keys.roles import Role
 
@@ -70,9 +71,13 @@ def encode(private: PrivateKey, passphrase: SecretStr | None) -> bytes:
     return private.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
 
 
-def load(path: Path, passphrase: SecretStr | None) -> PrivateKey:
+def is_encrypted(pem: bytes) -> bool:
+    return b"ENCRYPTED" in pem
+
+
+def load(path: Path, passphrase: SecretStr | None, variable: str = "TINYSHIP_KEY_PASSPHRASE") -> PrivateKey:
     pem = path.read_bytes()
-    encrypted = b"ENCRYPTED" in pem
+    encrypted = is_encrypted(pem)
     # A key from before the passphrase was set still loads, so that it can be rotated away.
     password = passphrase.get_secret_value().encode() if passphrase and encrypted else None
     try:
@@ -84,7 +89,7 @@ def load(path: Path, passphrase: SecretStr | None) -> PrivateKey:
     ):
         return private
     if encrypted:
-        raise Unavailable(f"{path} is encrypted, and TINYSHIP_KEY_PASSPHRASE is not set to its passphrase.")
+        raise Unavailable(f"{path} is encrypted, and {variable} is not set to its passphrase.")
     raise Unavailable(f"{path} is not a P-256 or Ed25519 private key in PEM. Is it the right file?")
 
 

@@ -17,3 +17,4 @@ class Role(StrEnum):
 
 
 ONLINE = (Role.RELEASE, Role.DIRECTOR, Role.LOG)
+COORDINATORS = (Role.RELEASE, Role.LOG)

@@ -4,7 +4,7 @@ import hashlib
 
 from tinyship_protocol import cbor, cose
 from tinyship_protocol.documents import Release, document_id
-from tinyship_protocol.log import model_signature
+from tinyship_protocol.log import model_signature, signatures
 from tinyship_protocol.log.checkpoint import to_base64
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.sequencer import Appender
@@ -21,27 +21,16 @@ def seal(server: Server, tx: Transaction, row: ReleaseRow, document: Release) ->
     if (document.sha256.hex(), document.report_sha256) != (row.sha256, hashlib.sha256(row.report).digest()):
         raise Conflict(f"{row.label} was not signed: the document names other bytes or another report.")
     log = Appender(server, tx)
-    sign(server, log, row, cbor.encode(document), Event.RELEASE_SIGNED)
+    row.log_index = sign(server, log, row, cbor.encode(document), Event.RELEASE_SIGNED)
     log.sign()
 
 
-def sign(
-    server: Server, log: Appender, row: ReleaseRow, payload: bytes, event: Event, **details: int
-) -> None:
-    document = cbor.decode(Release, payload)
+def sign(server: Server, log: Appender, row: ReleaseRow, payload: bytes, event: Event) -> int:
+    """Sign under the chain's newest release key, in both formats. Returns the index of the entry."""
     signer = keyring.signer(server, log.chain.newest, Role.RELEASE)
     row.document_id = document_id(payload)
     row.document = cose.sign(Release.CONTENT_TYPE, payload, signer)
-    row.key_id = cose.key_id(signer.public_key).hex()
-    row.model_signature = model_signature.sign(document.sha256, signer)
-    row.log_index = log.append(
-        event,
-        model=document.model,
-        version=document.version,
-        profile=document.profile,
-        release=row.id,
-        sha256=document.sha256.hex(),
-        key=row.key_id,
-        **details,
-        document=to_base64(row.document),
-    )
+    details = signatures.describe(row.document)
+    row.key_id = details["key"]
+    row.model_signature = model_signature.sign(bytes.fromhex(details["sha256"]), signer)
+    return log.append(event, release=row.id, **details, document=to_base64(row.document))

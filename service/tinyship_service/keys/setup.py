@@ -1,17 +1,24 @@
-"""The first start: four keys, trust version 1, and the log's first entry."""
+"""The first start makes four keys, trust version 1 and the log's first entry. Then the root key leaves."""
 
 import secrets
+import shlex
+from pathlib import Path
+
+from sqlalchemy import update
 
 from tinyship_protocol import documents, verify
+from tinyship_protocol.cose import key_id
 from tinyship_protocol.documents import FORMAT, Trust
 from tinyship_protocol.log.roots import Roots
+from tinyship_service.audit.events import Event
+from tinyship_service.audit.log import record
 from tinyship_service.audit.sequencer import Appender, witness_file
 from tinyship_service.database import Transaction
-from tinyship_service.errors import Conflict
+from tinyship_service.errors import Conflict, Unavailable
 from tinyship_service.keys import files, keyring, rotation, trust
 from tinyship_service.keys.roles import ONLINE, Role
 from tinyship_service.keys.settings import KeySettings
-from tinyship_service.keys.tables import KeyRow, TrustRow
+from tinyship_service.keys.tables import KeyRow
 from tinyship_service.server import Server
 
 
@@ -37,7 +44,7 @@ def _found_fleet(server: Server, tx: Transaction) -> bytes:
     # interrupted start left is used, since it would otherwise stay behind unnoticed.
     passphrase = KeySettings().key_passphrase
     folder = files.KeyFolder(server.settings.keys, passphrase)
-    left = next((server.settings.keys / Role.ROOT).glob("*.pem"), None)
+    left = root_file(server)
     root = files.signer_of(files.load(left, passphrase)) if left else folder.create(Role.ROOT)
     online = {role: keyring.create(server, role).public_key for role in ONLINE}
     document = Trust(
@@ -55,21 +62,50 @@ def _found_fleet(server: Server, tx: Transaction) -> bytes:
     opened = verify.read_trust(signed)
     files.write(trust.anchor_file(server), Roots.of(opened).pem())
 
-    tx.add(TrustRow(version=1, fingerprint=opened.id, signed=signed, created_at=tx.now))
     path = folder.path(Role.ROOT, root.public_key).resolve()
     tx.add(KeyRow(role=Role.ROOT, asked_by=tx.actor, public_key=root.public_key, path=str(path)))
-    tx.add_all(KeyRow(role=role, asked_by=tx.actor, public_key=key) for role, key in online.items())
     log = Appender(server, tx, first=True)
-    rotation.announce(log, signed, tx.actor)
+    log.chain.extend(signed)
+    rotation.trust_changed(tx, log, signed)
     log.sign()
-    tx.announce()
     return signed
 
 
+def root_file(server: Server) -> Path | None:
+    return next((server.settings.keys / Role.ROOT).glob("*.pem"), None)
+
+
+def take_root(server: Server, actor: str, destination: Path) -> bytes:
+    """Move the root key to a file that its holder carries away. Returns its public key."""
+    source, settings = root_file(server), KeySettings()
+    if source is None:
+        raise Conflict(f"There is no root key in {server.settings.keys}. It was taken, or --data is wrong.")
+    destination = destination.resolve()
+    if any(destination.is_relative_to(own.resolve()) for own in (server.settings.data, server.settings.keys)):
+        raise Conflict(f"{destination} is in the server's own folder. Write it to removable media.")
+    private = files.load(source, settings.key_passphrase)
+    public_key = files.signer_of(private).public_key
+    passphrase = settings.root_passphrase or settings.key_passphrase
+    if not destination.exists():
+        files.write(destination, files.encode(private, passphrase))
+    # Read back before the only other copy goes. This also lets an interrupted run be repeated.
+    try:
+        intact = files.signer_of(files.load(destination, passphrase)).public_key == public_key
+    except Unavailable:
+        intact = False
+    if not intact:
+        raise Conflict(f"{destination} exists, and is not this key. Choose another name.")
+    with server.write(actor) as tx:
+        tx.execute(update(KeyRow).filter_by(public_key=public_key).values(path=None))
+        record(tx, Event.ROOT_TAKEN, key=key_id(public_key).hex())
+    source.unlink()
+    return public_key
+
+
 def warnings(server: Server) -> list[str]:
-    if not any((server.settings.keys / Role.ROOT).glob("*.pem")):
+    if root_file(server) is None:
         return []
     return [
         "The root key is still on this server, so whoever breaks in here owns the fleet for good. "
-        f"Take it off with `tinyship keys take-root FILE --data {server.settings.data}`."
+        f"Take it off with `tinyship keys take-root FILE --data {shlex.quote(str(server.settings.data))}`."
     ]

@@ -23,6 +23,7 @@ class KeyRow(Table):
     role: Mapped[str]
     asked_by: Mapped[str]
     public_key: Mapped[bytes | None]
+    voucher: Mapped[bytes | None]
     trouble: Mapped[str | None]
     # For the first root key: where it lies, until it is taken off the server.
     path: Mapped[str | None]
@@ -42,3 +43,7 @@ class ImportRow(Table):
     trouble: Mapped[str | None]
     signed_again: Mapped[list[str]] = mapped_column(default=list)
     revoked: Mapped[list[str]] = mapped_column(default=list)
+
+    @property
+    def done(self) -> bool:
+        return self.decided_at is not None

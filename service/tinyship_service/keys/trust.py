@@ -15,14 +15,14 @@ from tinyship_service.keys.roles import Role
 from tinyship_service.keys.tables import TrustRow
 from tinyship_service.server import Server
 
-_read = lru_cache(maxsize=8)(verify.read_trust)
+read = lru_cache(maxsize=64)(verify.read_trust)
 
 
 def current(session: Session) -> Opened[Trust]:
     newest = session.scalar(select(TrustRow.signed).order_by(TrustRow.version.desc()).limit(1))
     if newest is None:
         raise Unavailable("This server has no keys yet. `tinyship serve` makes them at its first start.")
-    return _read(newest)
+    return read(newest)
 
 
 def signed(session: Session, version: int) -> bytes | None:
@@ -30,7 +30,7 @@ def signed(session: Session, version: int) -> bytes | None:
 
 
 def version(session: Session, number: int) -> Opened[Trust]:
-    return _read(session.get_one(TrustRow, number).signed)
+    return read(session.get_one(TrustRow, number).signed)
 
 
 def by_fingerprint(session: Session, fingerprint: bytes) -> bytes | None:
