@@ -18,7 +18,6 @@ import atheris
 
 with atheris.instrument_imports(include=["tinyship_gate"]):
     from tinyship_gate.findings import Malformed
-    from tinyship_gate.profile import Profile
     from tinyship_gate.reader import read
     from tinyship_gate.static import check
 
@@ -27,8 +26,8 @@ from tests.gate.builder import build
 from tests.gate.operators.cases import valid_cases
 from tests.gate.operators.interpreters import Interpreter, fits
 from tests.gate.operators.mutations import mutate
+from tests.gate.operators.verdicts import LITERT
 
-LITERT = Profile(name="litert", runtime="litert")
 LARGEST_SEED = 8_000
 LARGEST_MODEL = 32_768
 FAILURES = ("exception", "crashed")

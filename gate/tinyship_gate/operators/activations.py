@@ -71,7 +71,7 @@ def _abs_scales(node: Node) -> None:
 
 
 def _relu6_scales(node: Node) -> None:
-    scale_of(node, node[0])
+    _any_zero_point(node)
     if node.tflm and not agree(node[0], node.output):
         message = (
             f"Its input has {described(node[0])} and its output {described(node.output)}, "

@@ -53,9 +53,10 @@ def _prelu(node: Node) -> None:
 
 
 def _plain_integers(node: Node) -> None:
-    for tensor in node.present + node.outputs:
-        if tensor.type == "int32" and tensor.quantization:
-            raise misquantized(node, tensor, "is quantized, but the kernel takes int32 as plain integers")
+    if node.tflm and node.output.type == "int32":
+        for tensor in node.present + node.outputs:
+            if tensor.quantization:
+                raise misquantized(node, tensor, "is quantized, but the kernel takes int32 as plain integers")
 
 
 def _product_scales(node: Node) -> None:
@@ -126,7 +127,7 @@ def _div_scales(node: Node) -> None:
 
 
 def _comparison_scales(node: Node) -> None:
-    if node[0].type == "int8":
+    if node.tflm and node[0].type == "int8":
         for tensor in node.present:
             require_multiplier(node, scale_of(node, tensor)[0], 0, 1)
 

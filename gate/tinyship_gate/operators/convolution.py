@@ -35,9 +35,9 @@ def _slides(node: Node, window_height: int, window_width: int, channels: int) ->
     node.expect(node.output, (batch, rows, columns, channels))
 
 
-def check_bias_count(node: Node, bias: Tensor | None, channels: int) -> None:
-    if "quantized_bias_type" in node.options:
-        node.type_option("quantized_bias_type", "int32", "int64")
+def check_bias_operand(node: Node, bias: Tensor | None, channels: int) -> None:
+    if node.tflm and "quantized_bias_type" in node.options:
+        node.type_option("quantized_bias_type", "int16", "int32", "int64")
     if bias and bias.elements != channels:
         raise node.misshapen(bias, f"there are {channels} output channels")
 
@@ -47,7 +47,7 @@ def _convolution(node: Node) -> None:
     channels, height, width, group_depth = node.dimensions(node[1], 4)
     if not group_depth or not depth or depth % group_depth or channels % (depth // group_depth):
         raise node.misshapen(node[1], f"that does not fit an input of {depth} channels")
-    check_bias_count(node, node.optional(2), channels)
+    check_bias_operand(node, node.optional(2), channels)
     _slides(node, height, width, channels)
 
 
@@ -64,7 +64,7 @@ def _depthwise(node: Node) -> None:
         )
         raise Refusal("option-value", message)
     # The kernel takes two inputs, but crashes on a third that is marked as omitted.
-    check_bias_count(node, node[2] if len(node.inputs) > 2 else None, channels)
+    check_bias_operand(node, node[2] if len(node.inputs) > 2 else None, channels)
     _slides(node, height, width, channels)
 
 
@@ -74,7 +74,7 @@ def _transposed(node: Node) -> None:
     channels, window_height, window_width, filter_depth = node.dimensions(node[1], 4)
     if filter_depth != depth:
         raise node.misshapen(node[1], f"that does not fit an input of {depth} channels")
-    check_bias_count(node, node.optional(3), channels)
+    check_bias_operand(node, node.optional(3), channels)
     node.expect(node[0], (4,))
     # Several output sizes lead back to the same input, so the rule runs the convolution the other way.
     _, rows, columns, _ = node.dimensions(node.output, 4)

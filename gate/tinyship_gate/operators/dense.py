@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from tinyship_gate.limits import MAX_RANK
-from tinyship_gate.operators.convolution import check_bias_count
+from tinyship_gate.operators.convolution import check_bias_operand
 from tinyship_gate.operators.fused import check_activation
 from tinyship_gate.operators.node import Node
 from tinyship_gate.operators.refusal import Refusal
@@ -28,7 +28,7 @@ def _fully_connected(node: Node) -> None:
     keeps_rank = node.options["keep_num_dims"]
     if not depth or source.elements % depth or (keeps_rank and source.shape[-1:] != (depth,)):
         raise node.misshapen(node[1], f"that does not fit an input of shape {list(source.shape)}")
-    check_bias_count(node, node.optional(2), units)
+    check_bias_operand(node, node.optional(2), units)
     node.expect(node.output, (*source.shape[:-1], units) if keeps_rank else (source.elements // depth, units))
 
 

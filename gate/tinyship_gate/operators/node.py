@@ -125,7 +125,7 @@ class Node:
     def trusts(self, tensor: Tensor, hazard: str, fix: str | None = None) -> None:
         """Warn of a value that no static check can vouch for."""
         if self.tflm:
-            message = f"Its {self.name(tensor)} is not constant, and TFLM crashes on {hazard}."
+            message = f"Its {self.name(tensor)} is not constant, and TFLM fails on {hazard}."
             doubt = Refusal("unchecked-operand", message, fix)
             self.warnings.append(warning(doubt.code, self.operator.where, doubt.message, doubt.fix))
 

@@ -52,7 +52,7 @@ _CODES = {
         "Update the firmware's kernels and remove the limit from the profile.",
     ),
     "unchecked-operand": (
-        "A warning: the kernel crashes on some values of an index, divisor or score that is computed as it runs.",
+        "A warning: the kernel fails on some values of an index, divisor or score that is not constant.",
         "Make sure that the application never feeds the model an input that leads to such a value.",
     ),
 }

@@ -42,7 +42,9 @@ MOVES = [
 
 def move(type, name, shape, parameters, outputs, table=None, options=None):
     inputs = [activation(shape, type), *map(constant, parameters)]
-    return op(name, inputs, [activation(output, type) for output in outputs], table, **options or {})
+    # LiteRT has no first version of BROADCAST_TO.
+    options = {"version": 2} if name == "BROADCAST_TO" else options or {}
+    return op(name, inputs, [activation(output, type) for output in outputs], table, **options)
 
 
 def cases():

@@ -1,0 +1,116 @@
+"""Sound models that TFLM cannot run, or gets wrong. Each test shows the fault on the installed wheel.
+
+When one fails because a new wheel has mended the kernel, the rule can be relaxed.
+"""
+
+import numpy as np
+import pytest
+
+from tests.gate.builder import constant, op, tensor
+from tests.gate.operators.cases import layers, movement, stateful
+from tests.gate.operators.cases.parts import activation
+from tests.gate.operators.verdicts import LITERT, codes, model
+
+WRONG_RESULTS = {
+    "int32 ADD skips its activation": op(
+        "ADD",
+        [tensor([2], "int32"), constant([-5, 1])],
+        [tensor([2], "int32")],
+        "Add",
+        fused_activation_function=1,
+    ),
+    "int8 DIV wraps small quotients": op(
+        "DIV", [constant([-1, 1, 50], "int8", 0.05), constant([100], "int8", 0.05)], [activation([3], "int8")]
+    ),
+    "RELU6 does not rescale": op(
+        "RELU6", [activation([8], "int8", 0.1)], [activation([8], "int8", 6 / 255, -128)]
+    ),
+    "SPACE_TO_BATCH_ND sets no pad value": op(
+        "SPACE_TO_BATCH_ND",
+        [activation([1, 2, 2, 1], "int8", 0.1, -5), constant([2, 2]), constant(np.ones((2, 2)))],
+        [activation([4, 2, 2, 1], "int8", 0.1, -5)],
+    ),
+}
+
+
+def same(name, shape, type="float32", *parameters):
+    return op(name, [activation(shape, type), *parameters], [activation(shape, type)])
+
+
+def sliced(shape, begin, end, output, **masks):
+    parameters = [begin, end, [1] * len(begin)]
+    return movement.move("float32", "STRIDED_SLICE", shape, parameters, [output], "StridedSlice", masks)
+
+
+def without(operator, position):
+    operator.inputs[position] = None
+    return operator
+
+
+def softmax(scores):
+    return op("SOFTMAX", [scores], [activation(scores.shape, "int8", 2**-8, -128)], "Softmax", beta=1.0)
+
+
+ONLY_ON_LITERT = {
+    "ellipsis": sliced((2, 3, 4), [0, 1], [0, 2], (2, 3), ellipsis_mask=1, shrink_axis_mask=2),
+    "new axis": sliced((2, 3), [0] * 3, [0] * 3, (2, 1, 3), new_axis_mask=2, begin_mask=5, end_mask=5),
+    "slice of rank 5": sliced([2] * 5, [1] * 5, [2] * 5, [1] * 5),
+    "float PRELU of rank 5": same("PRELU", [2] * 5, "float32", activation([2])),
+    "eleven parts": op(
+        "CONCATENATION", [activation([2]) for _ in range(11)], [activation([22])], "Concatenation"
+    ),
+    "int8 EXP": same("EXP", [4], "int8"),
+    "int32 GATHER": movement.move("int32", "GATHER", [4], [[1]], [[1]], "Gather"),
+    "int64 ARG_MAX": op(
+        "ARG_MAX", [activation([4]), constant(0)], [tensor([], "int64")], "ArgMax", output_type=4
+    ),
+    "computed permutation": same("TRANSPOSE", [1], "float32", tensor([1], "int32")),
+    "coarse comparison": op("LESS", [activation([4], "int8", 2.0)] * 2, [tensor([4], "bool")]),
+    "SVDF with no bias": without(stateful.svdf("float32", "float32", "float32"), 3),
+}
+
+
+@pytest.mark.parametrize("name", WRONG_RESULTS)
+def test_what_tflm_computes_wrongly_is_refused_for_tflm_only(tflm, litert, name):
+    operator = WRONG_RESULTS[name]
+    assert (codes(operator), codes(operator, LITERT)) == ({"kernel-wrong-result"}, set())
+    ours, theirs = tflm.run(model(operator)), litert.run(model(operator))
+    assert (ours.verdict, theirs.verdict) == ("ran", "ran")
+    assert not ours.agrees(theirs)
+
+
+@pytest.mark.parametrize("name", ONLY_ON_LITERT)
+def test_litert_is_not_held_to_the_limits_of_tflm(tflm, litert, name):
+    operator = ONLY_ON_LITERT[name]
+    assert codes(operator)
+    assert tflm.run(model(operator), "peaked").verdict != "ran"
+    assert not codes(operator, LITERT)
+    assert litert.run(model(operator), "peaked").verdict == "ran"
+
+
+@pytest.mark.parametrize(
+    ("operator", "code"),
+    [
+        (without(layers.depthwise(), 2), "operator-input-omitted"),
+        (softmax(activation([1, 1000], "int8", 0.001)), "kernel-unsupported"),
+    ],
+    ids=["depthwise bias omitted", "softmax that is always even"],
+)
+def test_what_always_crashes_tflm_is_refused(tflm, operator, code):
+    assert codes(operator) == {code}
+    assert tflm.run(model(operator), "peaked").verdict == "crashed"
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        op("GATHER", [activation([4]), tensor([1], "int32")], [activation([1])], "Gather"),
+        op("SLICE", [activation([4]), tensor([1], "int32"), constant([2])], [activation([2])]),
+        same("DIV", [4], "int32", tensor([4], "int32")),
+        softmax(activation([1, 1000], "int8", 0.1)),
+    ],
+    ids=lambda operator: operator.name,
+)
+def test_what_fails_only_on_some_inputs_passes_with_a_warning(tflm, operator):
+    assert (codes(operator), codes(operator, severity="warning")) == (set(), {"unchecked-operand"})
+    assert tflm.run(model(operator)).verdict == "ran"
