@@ -66,7 +66,7 @@ def refusals(good, bad):
 
 
 def compare_refusals():
-    good = [path.read_bytes() for path in MODELS.glob("good/*.tflite")]
+    good = [path.read_bytes() for path in MODELS.glob("good/**/*.tflite")]
     bad = [
         path.read_bytes() for kind in ("broken", "unsupported") for path in MODELS.glob(f"{kind}/*.tflite")
     ]
@@ -83,7 +83,7 @@ def parse(data):
 
 def compare_speed():
     rows, ratios = [], []
-    for path in sorted(MODELS.glob("good/*.tflite")):
+    for path in sorted(MODELS.glob("good/**/*.tflite")):
         if len(data := path.read_bytes()) > 30_000:
             ours, theirs = medians([partial(check, data), partial(parse, data)], 21, time.process_time)
             ratios.append(ours / theirs)

@@ -103,7 +103,7 @@ def test_every_bad_model_is_refused_for_the_right_reason(models):
 
 
 def test_every_good_model_fits_the_profile_derived_from_it(models):
-    for path in (models / "good").glob("*.tflite"):
+    for path in (models / "good").rglob("*.tflite"):
         data = path.read_bytes()
         assert not errors(
             data, parse_profile(to_toml(derive({"model": data}, None, {"name": "a"}, {})).encode())

@@ -1,5 +1,6 @@
 import gzip
 import io
+import pickle
 import zipfile
 
 import pytest
@@ -32,6 +33,10 @@ IMPOSTORS = {
     "four bytes in front": len(MODEL).to_bytes(4, "little") + MODEL,
     "C source": b'#include "model.h"\nalignas(16) const unsigned char g_model[] = {0x1c, 0x00};',
     "JSON document": b'{"message": "Not Found"}',
+    "pickle": pickle.dumps({"weights": [1]}),
+    "NumPy array": b"\x93NUMPY\x01\x00v\x00{'descr': '<f8'",
+    "MediaPipe": archive("model.tflite", bytes(2)),
+    "text file": b"404: Not Found",
     "erased flash": b"\xff" * 4096,
 }
 

@@ -53,6 +53,8 @@ FAULTS = [
     ("data-outside-model", {"buffers.1.offset": 4096, "buffers.1.size": 32, "buffers.1.data": None}),
     ("data-outside-model", {"tensors.1.externalBuffer": 1, "tensors.1.buffer": 0}),
     ("data-outside-model", {"operators.0.largeCustomOptionsOffset": 4096}),
+    ("data-outside-model", {"externalBuffers": [schema.ExternalBufferT(id=1, length=4)]}),
+    ("buffer-sentinel", {"buffers.0.data": [1] * 8}),
     ("tensor-sparse", {"tensors.1.sparsity": schema.SparsityParametersT()}),
     ("tensor-compressed", {"metadata": [schema.MetadataT(name="COMPRESSION_METADATA")]}),
     ("tensor-type", {"tensors.3.type": 100}),

@@ -11,13 +11,20 @@ _FETCH = "Download the model again from its raw address, and check that you are 
 
 # What the first bytes look like, what the file then is, and what to do. The first match wins.
 _IMPOSTORS = [
-    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the model itself."),
+    (
+        rb"(\xef\xbb\xbf)?version https://git-lfs",
+        "a Git LFS pointer",
+        "Run `git lfs pull` to fetch the model itself.",
+    ),
     (rb"/annex/objects/", "a git-annex pointer", "Run `git annex get` to fetch the model itself."),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|meta|!--)", "an HTML page", _FETCH),
     (rb"(\xef\xbb\xbf)?\s*<(\?xml|Error)", "an XML document, such as a storage service's error", _FETCH),
     (rb"\x89HDF\r\n", "a Keras model in HDF5 format", _CONVERT),
     (rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)", "a Keras model (.keras)", _CONVERT),
     (rb"PK\x03\x04.{26}[\w.-]+/data\.pkl", "a PyTorch checkpoint", "Export it to .tflite first."),
+    (rb"\x80[\x02-\x05]", "a Python pickle", "Export the model in it to .tflite first."),
+    (rb"\x93NUMPY", "a NumPy array", "Use the file that the TFLite converter wrote."),
+    (rb"\0\0PK\x03\x04", "a MediaPipe task bundle", _UNPACK),
     (rb"PK(\x03\x04|\x05\x06)", "a ZIP archive", _UNPACK),
     (rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh\d|.{257}ustar", "a compressed file or a tar archive", _UNPACK),
     (rb"\x08\x01\x12", "a TensorFlow SavedModel", _CONVERT),
@@ -30,6 +37,11 @@ _IMPOSTORS = [
     ),
     (rb"\s*[{\[]\s*\"", "a JSON document", "Use the binary .tflite file."),
     (rb"\xff{16}|\x00{16}", "blank, like erased flash", "Copy the model again from its source."),
+    (
+        rb"[^\0-\x08\x0e-\x1f\xff]{8,}\Z",
+        "a text file",
+        "Open it: it may be a server's error message, or base64.",
+    ),
 ]
 
 
@@ -43,7 +55,7 @@ def identify(data: bytes) -> None:
     if not data:
         raise Malformed(error("file-empty", "file", "The file is empty.", again))
     for pattern, what, fix in _IMPOSTORS:
-        if re.match(pattern, data[:2048], re.DOTALL):
+        if re.match(pattern, data[:8192], re.DOTALL):
             raise Malformed(error("file-not-a-model", "file", f"This is {what}, not a .tflite model.", fix))
     if len(data) < 8:
         raise Malformed(error("file-truncated", "file", f"The file is only {len(data)} bytes long.", again))

@@ -38,6 +38,8 @@ class Reading:
         self.whole = not self._faults
         self.model = Model(data, subgraphs, self._metadata())
         self._signatures()
+        if root["external_buffers"]:
+            self._refuse("data-outside-model", "model.external_buffers", "It has external buffers.", _INLINE)
 
     def _refuse(self, code: str, where: str, message: str, fix: str = CONVERT_AGAIN) -> None:
         if self._faults < MAX_FINDINGS_PER_CHECK:
@@ -62,7 +64,13 @@ class Reading:
             message = f"Its {row['size']:,} bytes lie outside the FlatBuffer, where TFLM does not look."
             self._refuse("data-outside-model", f"buffer {index}", message, _INLINE)
         span: tuple[int, int] | None = row["data"]
-        return span if span and span[1] else _NO_DATA
+        if not span or not span[1]:
+            return _NO_DATA
+        if index == 0:
+            message = "It holds data, but the schema keeps it empty for the tensors that have none."
+            self._refuse("buffer-sentinel", "buffer 0", message)
+            return _NO_DATA
+        return span
 
     def _subgraph(self, index: int, row: Row) -> Subgraph:
         tensors = [self._tensor(index, position, tensor) for position, tensor in enumerate(row["tensors"])]
