@@ -52,6 +52,8 @@ RULES: dict[str, Rule] = {
     **variables.RULES,
 }
 _SHAPE_CODES = ("operator-input-shape", "operator-output-shape", "parameter-value", "subgraph-signature")
+# Whether the inputs of these fit together does not depend on a batch that is stored as 1.
+_FOR_ANY_BATCH = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "DIV", "FULLY_CONNECTED", "MUL", "SUB")
 
 
 def check_operators(model: Model, profile: Profile) -> list[Finding]:
@@ -90,7 +92,7 @@ def _refusals(node: Node) -> list[Refusal]:
         refusals = _attempt(node.rule.shape, node)
     if typed and not refusals and node.rule.scales:
         return _attempt(node.rule.scales, node)
-    if refusals and not node.tflm and refusals[0].code in _SHAPE_CODES and _is_dynamic(node):
+    if refusals and not node.tflm and _is_settled_at_load(node, refusals[0].code):
         return []
     return refusals
 
@@ -105,6 +107,7 @@ def _attempt(check: Callable[[Node], None], node: Node) -> list[Refusal]:
     return []
 
 
-def _is_dynamic(node: Node) -> bool:
-    """LiteRT works such shapes out as it loads the model, so the stored ones need not agree."""
-    return any(-1 in tensor.signature for tensor in node.present + node.outputs)
+def _is_settled_at_load(node: Node, code: str) -> bool:
+    """LiteRT works dynamic shapes out as it loads the model, so the stored ones need not agree."""
+    first = 1 if code == "operator-input-shape" and node.operator.name in _FOR_ANY_BATCH else 0
+    return code in _SHAPE_CODES and any(-1 in t.signature[first:] for t in node.present + node.outputs)

@@ -11,6 +11,7 @@ from tinyship_gate.operators.scales import (
     activation_scale,
     misquantized,
     require_multiplier,
+    require_quantized,
     scale_of,
     weight_scales,
     weighted,
@@ -34,8 +35,11 @@ def _fully_connected(node: Node) -> None:
 
 def _fully_connected_scales(node: Node) -> None:
     source, weights, bias = node[0], node[1], node.optional(2)
+    if source.type == "float32":
+        return
     # LiteRT also takes weights with a zero point.
-    if source.type == "float32" or not node.tflm:
+    if not node.tflm:
+        require_quantized(node, source, weights, node.output)
         return
     weighted(node, source, weights, bias, 0)
     scales = weight_scales(node, weights, 0)

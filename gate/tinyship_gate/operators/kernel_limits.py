@@ -25,7 +25,7 @@ def _grouped(operator: Operator) -> bool:
 
 
 def _dilated(operator: Operator) -> bool:
-    return max(operator.options.get("dilation_h_factor", 1), operator.options.get("dilation_w_factor", 1)) > 1
+    return any(operator.options.get(f"dilation_{axis}_factor", 1) > 1 for axis in "hw")
 
 
 def _computes_in(name: str) -> Callable[[Operator], bool]:

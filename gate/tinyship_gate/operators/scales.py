@@ -131,8 +131,16 @@ def weight_scales(node: Node, weights: Tensor, axis: int) -> tuple[float, ...]:
     return quantization.scales
 
 
+def require_quantized(node: Node, *tensors: Tensor) -> None:
+    """For kernels that have no path for plain integers in either runtime."""
+    for tensor in tensors:
+        if tensor.quantization is None:
+            raise misquantized(node, tensor, f"is {tensor.type} with no scale")
+
+
 def weighted(node: Node, source: Tensor, weights: Tensor, bias: Tensor | None, axis: int) -> None:
     """For a sum of inputs times weights plus a bias, with a scale for each output channel or one for all."""
+    require_quantized(node, source, node.output)
     input_scale, output_scale = activation_scale(node, source), activation_scale(node, node.output)
     scales = weight_scales(node, weights, axis)
     require_clamp(node)

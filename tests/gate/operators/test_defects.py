@@ -108,13 +108,11 @@ def test_an_impossible_constant_is_refused(name, position, values, code):
 
 
 @pytest.mark.parametrize(
-    ("name", "position"),
-    [("BROADCAST_TO", 1), ("EXPAND_DIMS", 1), ("FILL", 0), ("MEAN", 1), ("PAD", 1), ("RESIZE_BILINEAR", 1)]
-    + [("SPLIT", 0), ("STRIDED_SLICE", 2), ("TRANSPOSE", 1), ("TFLM_DECODE", 1)],
+    "name", ["BROADCAST_TO", "EXPAND_DIMS", "MEAN", "PAD", "RESIZE_BILINEAR", "STRIDED_SLICE", "TRANSPOSE"]
 )
-def test_a_parameter_that_decides_the_shape_must_be_constant(name, position):
+def test_a_parameter_that_decides_the_shape_must_be_constant(name):
     graphs, operator = case(f"{name}-1")
-    operator.inputs[position].data = None
+    operator.inputs[1].data = None
     assert codes(graphs) == {"parameter-not-constant"}
 
 

@@ -114,3 +114,22 @@ def test_what_always_crashes_tflm_is_refused(tflm, operator, code):
 def test_what_fails_only_on_some_inputs_passes_with_a_warning(tflm, operator):
     assert (codes(operator), codes(operator, severity="warning")) == (set(), {"unchecked-operand"})
     assert tflm.run(model(operator)).verdict == "ran"
+
+
+def batched(operator):
+    for activations in (operator.inputs[0], operator.outputs[0]):
+        activations.signature = [-1, *activations.shape[1:]]
+    return operator
+
+
+def test_litert_works_out_a_dynamic_batch_that_tflm_would_take_as_stored(litert):
+    rows = batched(op("RESHAPE", [activation([1, 10, 8]), constant([-1, 8])], [activation([1, 8])]))
+    assert (codes(rows), codes(rows, LITERT)) == ({"operator-output-shape"}, set())
+    assert litert.run(model(rows)).outputs[0].shape == (10, 8)
+
+
+def test_what_neither_runtime_can_run_is_refused_for_litert_too():
+    misfit, unscaled = batched(layers.convolution(filter_shape=(4, 3, 2, 4))), layers.dense()
+    unscaled.outputs[0].scale = None
+    assert codes(misfit, LITERT) == {"operator-input-shape"}
+    assert codes(unscaled, LITERT) == {"operator-quantization"}
