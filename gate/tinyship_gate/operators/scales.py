@@ -9,8 +9,8 @@ from tinyship_gate.operators.refusal import Refusal, Undecidable
 
 # The magnitude of each quantized type.
 QUANTIZED = {"int8": 2**7, "uint8": 2**8, "int16": 2**15}
-# Kernels multiply and divide two scales in single precision.
-_SCALE_RANGE = (1e-18, 1e18)
+# Kernels multiply and divide two scales in single precision. The converter gives int16 zeros about 4e-19.
+_SCALE_RANGE = (1e-21, 1e16)
 # Rescaling a 64-bit accumulator aborts unless the shift is under 8 bits and the sum under 2^47.
 WIDE_MULTIPLIER = 127.99
 _WIDE_BIAS = 2**47 - 2**40

@@ -73,6 +73,8 @@ def _binary():
     for type in ("float32", "int8", "int16", "int32"):
         for name in ("ADD", "SUB", "MUL"):
             yield op(name, _pair(type), [activation(SHAPE, type)], name.title())
+    zeros = constant([0] * 4, "int16", 3.64e-19)
+    yield op("SUB", [zeros, activation(SHAPE, "int16")], [activation(SHAPE, "int16")], "Sub")
     for type in ("float32", "int8", "int32"):
         divisor = constant([3, 5, 7, 9], type, 0.125 if type == "int8" else None)
         yield op("DIV", [activation(SHAPE, type), divisor], [activation(SHAPE, type)], "Div")
