@@ -49,6 +49,7 @@ class Agent:
         self._host = Host(programs=programs)
         self._updater: Updater | None = None
         self._syncing = threading.Lock()
+        self._syncer: threading.Thread | None = None
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._resources = ExitStack()
 
@@ -97,11 +98,17 @@ class Agent:
         self._woken.set()
 
     def sync(self) -> Synced:
-        """Check in and carry out orders, in this thread. Not for use inside a hook."""
+        """Check in and carry out orders, in this thread."""
+        if self._syncer is threading.current_thread():
+            raise DeviceError("`sync` cannot be called inside a hook: use `wake`")
         with self._syncing:
             if self._updater is None:
                 raise DeviceError("the agent is not running: use it as in `with Agent(directory) as agent:`")
-            synced = self._updater.sync()
+            try:
+                self._syncer = threading.current_thread()
+                synced = self._updater.sync()
+            finally:
+                self._syncer = None
         for model, order in synced.orders.items():
             if order.failure:
                 phase = order.phase.name.lower()

@@ -5,6 +5,7 @@
 - Only a spare that was confirmed, and is still sound, is fallen back on.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -146,7 +147,7 @@ def recover(sound: Mapping[str, Mapping[Bank, Opened[Release]]]) -> BootRecord:
 
 
 def _recovered(model: str, banks: Mapping[Bank, Opened[Release]], group: int) -> Slot:
-    ranked = sorted(banks, key=lambda b: (banks[b].document.floor, banks[b].document.version), reverse=True)
+    ranked = sorted(banks, key=lambda bank: _recency(banks[bank].document), reverse=True)
     records = (
         BankRecord(bank=bank, state=state, release_id=banks[bank].id, group=group)
         for bank, state in zip(ranked, (BankState.TRIAL, BankState.STAGED), strict=False)
@@ -156,6 +157,11 @@ def _recovered(model: str, banks: Mapping[Bank, Opened[Release]], group: int) ->
     )
     # The better bank may never have been confirmed, so its floor counts only once its trial ends well.
     return _raise_floor(slot, min((release.document.floor for release in banks.values()), default=Floor()))
+
+
+def _recency(release: Release) -> tuple[Floor, list[int]]:
+    """A guess, since a version is only a name: 1.10 is taken to follow 1.9."""
+    return release.floor, [int(number) for number in re.findall(r"\d+", release.version)]
 
 
 def _raise_floor(slot: Slot, floor: Floor) -> Slot:

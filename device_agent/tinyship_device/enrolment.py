@@ -16,6 +16,7 @@ from tinyship_protocol.failures import Failure, ProtocolError
 from tinyship_protocol.messages import DeviceProfile, Enrolment, EnrolmentToken, Welcome
 from tinyship_protocol.verify import Opened
 
+REFUSED = (401, 403, 409)
 START_AFRESH = "or add --wipe to forget its models"
 
 
@@ -36,26 +37,26 @@ def enroll(
         raise DeviceError(str(error)) from None
     storage.settle()
 
-    def offer(secret: bytes) -> tuple[bytes, Welcome]:
+    def offer(held: bytes | None) -> tuple[bytes, Welcome]:
+        secret = held or _new_secret(storage)
         digest = hashlib.sha256(secret).digest()
         enrolment = Enrolment(
             format=FORMAT, device=device, token=parsed.secret, credential_sha256=digest, runtimes=(*runtimes,)
         )
         return secret, Link(transport).enroll(enrolment)
 
-    identity = storage.identity
+    # To its own fleet a device that enrols again must not look like a stranger who takes the id over.
+    # Another fleet must not be left with the old credential, and neither must one that has retired it.
+    identity, held = storage.identity, storage.opened_trust
+    known = identity.secret if identity.device == device else None
+    own_fleet = parsed.fingerprint in (identity.first_trust_id, held and held.id)
     try:
-        # A script that enrols at every start must not look like a stranger who takes the id over.
-        known = identity.secret if identity.device == device and not identity.offered_secret else None
-        secret, welcome = offer(known or _new_secret(storage))
-        first = verify.first_trust(welcome.trust, parsed.fingerprint)
-        if known and wipe and storage.trust and storage.trust.fleet != first.document.fleet:
-            raise NetworkError("another fleet must not learn the old one's credential", 409)
+        secret, welcome = offer(known if own_fleet else None)
     except NetworkError as error:
-        if not known or error.status != 409:
+        if not known or error.status not in REFUSED:
             raise
-        secret, welcome = offer(_new_secret(storage))
-        first = verify.first_trust(welcome.trust, parsed.fingerprint)
+        secret, welcome = offer(None if own_fleet else known)
+    first = verify.first_trust(welcome.trust, parsed.fingerprint)
 
     profile = welcome.profile
     if profile.runtime not in runtimes:
@@ -70,8 +71,7 @@ def enroll(
             f"this device runs profile {identity.profile}, and the token is for {profile.name}: "
             f"use a token for its own profile, {START_AFRESH}"
         )
-    held = None if wipe else storage.opened_trust
-    storage.save_trust(_reconcile(held, first, Link(transport, secret)) if held else first)
+    storage.save_trust(_reconcile(held, first, Link(transport, secret)) if held and not wipe else first)
     storage.save_identity(
         replace(
             storage.identity,

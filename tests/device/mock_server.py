@@ -49,7 +49,7 @@ class MockServer:
         self.trusts, self.releases, self.blobs, self.credentials = [], {}, {}, {}
         self.order = self.last_check_in = None
         self.stage_only = False
-        self.requests = []
+        self.requests, self.signed_models = [], []
         self.bend = {}  # by route: a function from the answer's body to another body, or to a whole answer
         self.issue_trust()
 
@@ -97,6 +97,7 @@ class MockServer:
         )
         published = Published(replace(release, **changes), data, self._offer(Encoding.RAW, data))
         self.releases[published.id] = documents.sign(published.release, signer or self.release_key)
+        self.signed_models.append(data)
         return published
 
     def encoded(self, published, patch, base=None):
@@ -136,11 +137,11 @@ class MockServer:
             nonce=check_in.nonce,
             trust_version=len(self.trusts),
             next_poll=1,
-            order=self._next_order(check_in),
+            order=self.next_order(check_in),
         )
         return documents.sign(replace(directive, **changes), signer or self.director)
 
-    def _next_order(self, check_in):
+    def next_order(self, check_in):
         order = self.order
         if order is None or order.action is not Action.STAGE:
             return order
