@@ -15,10 +15,6 @@ from tinyship_service.keys.roles import Role
 from tinyship_service.keys.settings import KeySettings
 
 
-def is_private(path: Path) -> bool:
-    return b"PRIVATE KEY" in path.read_bytes()
-
-
 def private(path: Path) -> Signer:
     settings = KeySettings()
     passphrase = settings.root_passphrase or settings.key_passphrase

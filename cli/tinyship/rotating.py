@@ -10,7 +10,7 @@ from tinyship.client import Client
 from tinyship.errors import TinyshipError
 from tinyship.exported import read_roots
 from tinyship.output import confirm, emit, note
-from tinyship.saving import saving
+from tinyship.saving import holds_private_key, saving
 from tinyship_protocol.cose import Signer, key_id
 from tinyship_protocol.log import entries
 from tinyship_protocol.log.roots import Chain
@@ -61,7 +61,7 @@ class Rotation:
         signers = list(map(root_keys.private, roots or self._root_on_server()))
         added: list[bytes] = []
         for path in new_roots:
-            if root_keys.is_private(path):
+            if holds_private_key(path):
                 signers.append(root_keys.private(path))
                 added.append(signers[-1].public_key)
             else:

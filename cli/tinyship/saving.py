@@ -10,6 +10,11 @@ from typing import BinaryIO
 from tinyship.errors import TinyshipError
 
 
+def holds_private_key(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"PRIVATE KEY-----" in file.read(1024)
+
+
 @contextmanager
 def saving(path: Path) -> Iterator[BinaryIO]:
     """Whole or not at all: a download that breaks off leaves the earlier file as it was."""
@@ -20,6 +25,8 @@ def saving(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise TinyshipError(f"There is no folder {path.parent}. Make it, or write elsewhere.")
+    if path.exists() and holds_private_key(path):
+        raise TinyshipError(f"{path} holds a private key, which is never written over. Choose another name.")
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:

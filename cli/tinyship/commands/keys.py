@@ -195,8 +195,6 @@ def root_pub(file: Path) -> None:
     from tinyship_protocol.log.roots import Chain, Roots
 
     opened = Chain(map(b64decode, client().keys()["documents"])).versions[-1]
-    if file.exists() and b"PRIVATE KEY" in file.read_bytes():
-        raise TinyshipError(f"{file} holds a private key, which is never written over. Choose another name.")
     with saving(file) as out:
         out.write(Roots.of(opened).pem())
     emit(

@@ -109,7 +109,8 @@ def of_device(device: str, log: Iterable[Indexed], at: str | None, now: str = ""
     """The log speaks up to `now`, or else up to its last entry. `at` defaults to that time."""
     runs = _Runs()
     gaps: list[Gap] = []
-    enrolled = retired = None
+    enrolled: str | None = None
+    retired: str | None = None
     for index, entry in log:
         event, details, time = entry["event"], entry["details"], entry["time"]
         now = max(now, time)

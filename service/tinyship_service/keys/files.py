@@ -101,7 +101,8 @@ def write(path: Path, data: bytes, mode: int = 0o600) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fchmod(descriptor, mode)
+            if mode != 0o600:  # as it was made; a USB stick's file system may refuse any change
+                os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         Path(name).replace(path)
     finally:

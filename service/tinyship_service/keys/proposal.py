@@ -29,7 +29,7 @@ def require_safe(chain: Chain, trust: Trust) -> None:
         raise Conflict("That trust document is for another fleet.")
     if trust.version != current.version + 1:
         raise Conflict(
-            f"That is trust version {trust.version}, and devices take only version {current.version + 1} next. "
+            f"That is trust version {trust.version}, and devices take only {current.version + 1} next. "
             "Start again with `tinyship keys rotate`."
         )
     if trust.root_threshold > len(trust.root_keys):

@@ -83,6 +83,8 @@ def take_root(server: Server, actor: str, destination: Path) -> bytes:
     destination = destination.resolve()
     if any(destination.is_relative_to(own.resolve()) for own in (server.settings.data, server.settings.keys)):
         raise Conflict(f"{destination} is in the server's own folder. Write it to removable media.")
+    if not destination.parent.is_dir():
+        raise Conflict(f"There is no folder {destination.parent}. Is the drive mounted?")
     private = files.load(source, settings.key_passphrase)
     public_key = files.signer_of(private).public_key
     passphrase = settings.root_passphrase or settings.key_passphrase

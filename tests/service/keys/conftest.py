@@ -1,0 +1,3 @@
+from tests.service.desk import desk
+
+__all__ = ["desk"]
