@@ -129,6 +129,12 @@ def test_change_to_a_scale_for_each_channel_is_predicted():
     assert bits_per_weight(convert(layers, per_channel=False), convert(layers)) < 3
 
 
+def test_small_steps_are_cheap_in_a_file_that_is_no_model():
+    rng = np.random.default_rng(0)
+    old = rng.integers(0, 256, WEIGHTS, np.uint8)
+    assert bits_per_weight(old.tobytes(), (old + (rng.random(WEIGHTS) < 0.1)).tobytes()) < 0.6
+
+
 def test_weights_are_found_in_a_base_that_is_no_model():
     assert bits_per_weight(b"firmware" + convert(LAYERS), convert(LAYERS)) < 0.1
 

@@ -1,7 +1,7 @@
 """Coverage-guided fuzzing of the patch decoder: `python -m tests.fuzz.delta --minutes 30` (needs atheris).
 
 The decoder may raise only `PatchError`, must keep within both banks, and must give the same bytes when it
-resumes. The first input that breaks a promise, or takes too long or too much memory, is saved and ends the run.
+resumes. The first input that breaks a promise or a limit of time or memory is saved, and ends the run.
 """
 
 import argparse

@@ -28,7 +28,8 @@ def read_mask(cursor: Cursor, predictions: Integers) -> NDArray[np.bool_]:
         raise PatchError(f"a masked run has more than {MAX_MASKED} numbers")
     packed = np.frombuffer(cursor.take((len(predictions) + 7) // 8), np.uint8)
     surprises = np.unpackbits(packed, count=len(predictions), bitorder="little").view(bool)
-    return np.logical_xor(predictions, surprises)
+    kept: NDArray[np.bool_] = np.logical_xor(predictions, surprises)
+    return kept
 
 
 def _planes(cursor: Cursor, planes: int, count: int) -> Integers:

@@ -71,7 +71,7 @@ class Aligner:
         step = self._step
         parts = [np.empty(0, np.uint64)]
         for start, end in ranges:
-            positions = np.arange(start, end, step, np.uint64)
+            positions = np.arange(start, end, step, dtype=np.uint64)
             keys = np.ndarray(len(positions), f"<u{KEY_BYTES}", self._old, start, (step,))
             parts.append(keys * _MIXER & self._hash_mask | positions)
         return np.sort(np.concatenate(parts))

@@ -19,6 +19,7 @@ from tinyship_worker.delta.varints import signed, varint
 
 MIN_COPY = 8  # Between literals, fewer matching bytes than this do not pay for their run.
 NUDGED_BYTES = 2.5  # Where more of each word differs, it is new content and not an offset that moved.
+MANY_CHANGES = 64
 RECALLED_ARRAYS = 4
 
 
@@ -99,8 +100,13 @@ class Runs:
 
     def _add_structure(self, span: Span, shift: int) -> None:
         """Copy what matches, nudge the odd word that does not, and spell out the rest."""
-        new = np.frombuffer(self._new[span.start : span.end], np.uint8)
-        changed = span.start + np.flatnonzero(new != np.frombuffer(self._counterpart(span), np.uint8))
+        new = np.frombuffer(self._new[span.start : span.end], np.int8)
+        steps = new - np.frombuffer(self._counterpart(span), np.int8)
+        changed = span.start + np.flatnonzero(steps)
+        # Offsets move by whole words. Many smaller steps are weights in a file that could not be read.
+        if len(changed) > MANY_CHANGES and 4 * np.count_nonzero(np.abs(steps) >= 4) < len(changed):
+            self._add_array(span, Element.INT8)
+            return
         position = span.start
         for cluster in np.split(changed, 1 + np.flatnonzero(np.diff(changed) > MIN_COPY)):
             start, end = int(cluster[0]), int(cluster[-1]) + 1
