@@ -35,8 +35,9 @@ def _post_process(node: Node) -> None:
     _, boxes, coordinates = node.dimensions(node[0], 3)
     node.expect(node[0], (1, boxes, max(coordinates, 4)))
     node.expect(node[2], (boxes, 4))
-    if node[2].constant and not (node[2].data.reshape(boxes, 4)[:, 2:] > 0).all():
-        raise node.impossible(node[2], "each anchor needs a height and a width above 0")
+    anchors = node[2]
+    if anchors.constant and anchors.type == "float32" and not anchors.data.reshape(-1, 4)[:, 2:].min() > 0:
+        raise node.impossible(anchors, "each anchor needs a height and a width above 0")
     classes = node.option("num_classes", 1)
     if node[1].shape not in ((1, boxes, classes), (1, boxes, classes + 1)):
         raise node.misshapen(

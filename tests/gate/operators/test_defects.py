@@ -259,3 +259,13 @@ def test_a_variable_is_followed_through_a_loop():
 )
 def test_compressed_data_that_leads_outside_its_table_is_refused(operator):
     assert codes(operator) == {VALUE}
+
+
+def test_a_constant_of_a_packed_type_is_refused_for_its_type_in_every_position():
+    for name in CASES.keys() - {"TFLM_DECODE-1", "TFLM_DECODE-2", "TFLM_DECODE-3"}:
+        for position, operand in enumerate(subject(CASES[name]).inputs):
+            if operand and operand.data is not None and operand.type not in ("int4", "int8"):
+                graphs, operator = case(name)
+                operator.inputs[position] = constant(np.ones(operand.shape), "int4")
+                found = codes(graphs)
+                assert found & {"operator-types", "hybrid-model"}, (name, position, found)
