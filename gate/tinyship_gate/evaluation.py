@@ -1,4 +1,4 @@
-"""An evaluation set: a `.npz` file of inputs and their labels or targets. docs/smoke-test.md describes it."""
+"""An evaluation set: a `.npz` file of inputs and their labels or targets. See docs/smoke-test.md."""
 
 import io
 import re

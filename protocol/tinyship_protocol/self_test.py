@@ -1,4 +1,4 @@
-"""The self-test that a release carries, so that a trial needs no network. docs/self-test.md gives every byte."""
+"""The self-test that a release carries, so that a trial needs no network. See docs/self-test.md."""
 
 from dataclasses import dataclass
 from typing import Annotated

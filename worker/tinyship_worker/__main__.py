@@ -7,9 +7,11 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from functools import cache
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 from celery.worker import state
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -56,7 +58,7 @@ class Worker:
         signals.setup_logging.connect(_keep_logging)
         signals.worker_process_init.connect(self._warm)
         signals.worker_ready.connect(self._start_heartbeat)
-        worker = app.Worker(
+        self._celery = worker = app.Worker(
             hostname=f"tinyship@{self._name}",
             queues=[*map(smoke_queue, self._runtimes), DELTA_QUEUE],
             concurrency=self._settings.concurrency,
@@ -77,7 +79,12 @@ class Worker:
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def _beat(self) -> None:
+        pool = self._celery.pool.info["processes"]
         while True:
+            # Without an event loop, as on a folder, the pool shares one lock, which a killed process keeps.
+            if not self._celery.use_eventloop and set(self._celery.pool.info["processes"]) - set(pool):
+                log.error("A pool process was killed, so the worker must be started again")
+                os._exit(1)
             held = [request.args[0] for request in list(state.requests.values())]
             self._post(WorkerAlive(worker=self._name, runtimes=self._runtimes, jobs=held))
             time.sleep(ALIVE_SECONDS)
@@ -95,6 +102,7 @@ def _keep_logging(**_: object) -> None:
 
 def main() -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s worker: %(message)s")
+    warnings.simplefilter("ignore", SecurityWarning)  # about root and pickled tasks; ours are JSON
     try:
         return Worker(Settings()).run()
     except ValidationError as error:

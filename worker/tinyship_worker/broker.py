@@ -130,7 +130,7 @@ def _transport(location: str) -> dict[str, Any]:
     folder = Path(location).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return {
-        "broker_url": "filesystem://",
+        "broker_url": "filesystem://localhost",
         "broker_transport": "tinyship_worker.folder_transport:Transport",
         "broker_transport_options": {"folder": str(folder), "max_retries": 0},
     }

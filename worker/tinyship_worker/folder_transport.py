@@ -87,21 +87,17 @@ class Transport(virtual.Transport):  # type: ignore[misc]
     connection_errors = (*virtual.Transport.connection_errors, OSError)
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
-            bells = [bell for channel in self.channels for bell in channel.bells()]
-            with suppress(Empty):
-                self.cycle.get(self._deliver)
-                return
-            if not all(channel.qos.can_consume() for channel in self.channels):
-                # Celery acknowledges messages only between these calls, so a busy worker must come back soon.
-                time.sleep(_BUSY_SECONDS)
-                raise TimeoutError
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError
-            rings = select.poll()
-            for bell in bells:
+        """Comes back soon even with nothing: only between calls does Celery acknowledge messages, or stop."""
+        rings = select.poll()
+        for channel in self.channels:
+            for bell in channel.bells():
                 rings.register(bell, select.POLLIN)
-            for bell, _ in rings.poll(1000 * min(left, _POLL_SECONDS)):
-                with suppress(BlockingIOError):
-                    os.read(bell, 65536)
+        with suppress(Empty):
+            self.cycle.get(self._deliver)
+            return
+        if not all(channel.qos.can_consume() for channel in self.channels):
+            time.sleep(_BUSY_SECONDS)
+            return
+        for bell, _ in rings.poll(1000 * min(_POLL_SECONDS if timeout is None else timeout, _POLL_SECONDS)):
+            with suppress(BlockingIOError):
+                os.read(bell, 65536)

@@ -3,7 +3,6 @@
 from tinyship_device.runtime.adapter import (
     Adapter,
     Build,
-    HeldBank,
     InferenceError,
     NoModel,
     NoOutputYet,
@@ -19,7 +18,6 @@ from tinyship_device.runtime.tensors import TensorInfo
 __all__ = [
     "Adapter",
     "Build",
-    "HeldBank",
     "Host",
     "InferenceError",
     "Load",

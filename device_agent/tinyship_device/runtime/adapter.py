@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Protocol
 
+from tinyship_device.flash import HeldBank
 from tinyship_device.runtime.tensors import Array, TensorInfo
 from tinyship_protocol.documents import Runtime
 from tinyship_protocol.failures import Failure, ProtocolError
@@ -27,26 +27,6 @@ class NoOutputYet(InferenceError):
     """A streaming model took the input, and needs more before it answers. This counts as no error."""
 
 
-class HeldBank(Protocol):
-    """A bank that nobody can erase or write until `release` is called."""
-
-    @property
-    def path(self) -> Path | None:
-        """A file that starts with the model and may be longer; None where the flash has no such file."""
-
-    @property
-    def size(self) -> int:
-        """The model's length in bytes."""
-
-    def read(self) -> bytes:
-        """The model."""
-
-    def fileno(self) -> int:
-        """The descriptor that carries the hold, where there is a `path`."""
-
-    def release(self) -> None: ...
-
-
 class Adapter(Protocol):
     """One interpreter on one bank. Only one thread at a time may call it."""
 
@@ -57,7 +37,7 @@ class Adapter(Protocol):
         """Copies of the outputs, for inputs of exactly the model's types and shapes."""
 
     def destroy(self) -> None:
-        """Return only once the interpreter is proved gone; else raise BANK_IN_USE, and may be called again."""
+        """Return only once the interpreter is proved gone, or raise BANK_IN_USE. It may be tried again."""
 
 
 # From a bank and an arena size. Whatever it raises but BANK_IN_USE, it has left no interpreter behind.

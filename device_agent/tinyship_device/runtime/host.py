@@ -1,6 +1,6 @@
 """The models that one agent runs, and the swap that replaces them.
 
-- No interpreter is built until its predecessor is proved destroyed, and only then is that one's bank released.
+- No interpreter is built until its predecessor is proved destroyed. Only then is the old bank released.
 - While a group is swapped its callers wait. A model on trial answers only the health check.
 - A trial that is not committed never serves, however the swap ends.
 """
@@ -24,7 +24,7 @@ HEALTH_CHECK_SECONDS = 30.0
 
 class Host:
     def __init__(self, build: Build | None = None, programs: Mapping[str, Program] | None = None) -> None:
-        """`build` stands in for the runtime that each release names. `programs` run their models themselves."""
+        """`build` stands in for the runtime that a release names. `programs` run their own models."""
         self._build, self._programs = build, programs or {}
         self._models: dict[str, Model] = {}
         self._swapping = threading.Lock()

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import interpreter as litert
 
-from tinyship_device.runtime.adapter import HeldBank, InferenceError, prove_gone
+from tinyship_device.flash import HeldBank
+from tinyship_device.runtime.adapter import InferenceError, prove_gone
 from tinyship_device.runtime.tensors import Array, TensorInfo
 
 

@@ -103,6 +103,8 @@ class Model:
     def _adapter(self, tenancy: Tenancy | None) -> Adapter:
         if tenancy is None or tenancy.adapter is None:
             raise NoModel(f"no release of {self.name!r} is running here: `wait()` returns once one is")
+        if tenancy.program:
+            raise NoModel(f"an external program runs {self.name!r}, so it is not loaded in this process")
         return tenancy.adapter
 
     def _run(self, adapter: Adapter, values: Sequence[Any], dequantize: bool | None) -> list[Any]:

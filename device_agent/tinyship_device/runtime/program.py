@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGKILL
 
-from tinyship_device.runtime.adapter import HeldBank, InferenceError
+from tinyship_device.flash import HeldBank
+from tinyship_device.runtime.adapter import InferenceError
 from tinyship_device.runtime.tensors import Array, TensorInfo
 from tinyship_protocol.documents import Release
 from tinyship_protocol.failures import Failure, ProtocolError

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tinyship_device.flash import HeldBank
 from tinyship_device.runtime import self_test
-from tinyship_device.runtime.adapter import Adapter, Build, HeldBank, builder, installed
+from tinyship_device.runtime.adapter import Adapter, Build, builder, installed
 from tinyship_device.runtime.program import Program, RunningProgram
 from tinyship_protocol.documents import Release
 from tinyship_protocol.failures import Failure, ProtocolError
@@ -30,12 +31,12 @@ class Tenancy:
         self.release = load.release
         self.adapter: Adapter | None = None
         self._arena = load.arena or load.release.arena or UNMEASURED_ARENA
-        self._build, self._program = build, program
+        self._build, self.program = build, program
         self._bank = load.hold()
 
     def start(self, trial: bool) -> None:
         test = self.release.self_test if trial else None
-        if self._program is None:
+        if self.program is None:
             adapter = self._replace(self._interpreter)
             if test:
                 self_test.verify(test, adapter)
@@ -44,16 +45,16 @@ class Tenancy:
         # A program has its own interpreter. Where this Python has one too, it tries the model first.
         if test and self.release.runtime in installed():
             self_test.verify(test, self._replace(self._interpreter))
-        program = self._program
+        program = self.program
         running = self._replace(lambda: RunningProgram(program, self._bank, self.release))
         if trial:
             running.check_health()
         running.keep_running()
 
     def reset(self) -> None:
-        """Forget a streaming model's state, by building it again: neither runtime's own reset clears it all."""
+        """Forget a streaming model's state by building it again: neither runtime's reset clears it all."""
         test = self.release.self_test
-        if self._program is None and (test is None or test.stateful):
+        if self.program is None and (test is None or test.stateful):
             self._replace(self._interpreter)
 
     def end(self) -> None:

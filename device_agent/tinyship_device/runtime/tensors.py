@@ -1,6 +1,8 @@
 """A model's inputs and outputs, and the conversion between the application's values and theirs."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -53,10 +55,11 @@ class TensorInfo:
             return array
         # A flat array or a missing batch has one reading; any other shape is probably transposed.
         lengths = tuple(length for length in self.shape if length != 1)
-        if array.squeeze().shape not in (lengths, (np.prod(lengths),)):
+        if array.squeeze().shape not in (lengths, (math.prod(lengths),)):
             raise ValueError(f"the model takes {self}, not the shape {list(array.shape)}")
         return array.reshape(self.shape)
 
+    @np.errstate(over="ignore", under="ignore")
     def _quantized(self, array: Array) -> Array:
         if array.dtype.kind != "f":
             raise ValueError(
@@ -65,11 +68,16 @@ class TensorInfo:
             )
         # Single precision, as on a microcontroller, cannot hold the ends of a 32-bit range.
         steps = np.array(array, np.float32 if self.dtype.itemsize < 4 else np.float64)
+        if np.count_nonzero(np.isnan(steps)):
+            raise ValueError("the input holds NaN, which cannot be quantized")
         steps /= self.scale
         np.rint(steps, out=steps)
         steps += self.zero_point
-        limits = np.iinfo(self.dtype)
-        np.minimum(np.maximum(steps, limits.min, out=steps), limits.max, out=steps)
-        if np.isnan(steps).any():
-            raise ValueError("the input holds NaN, which cannot be quantized")
+        low, high = _limits(self.dtype)
+        np.minimum(np.maximum(steps, low, out=steps), high, out=steps)
         return steps.astype(self.dtype)
+
+
+@cache
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)

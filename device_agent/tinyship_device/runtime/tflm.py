@@ -12,7 +12,8 @@ import numpy as np
 from tflite_micro.python.tflite_micro import _runtime
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
-from tinyship_device.runtime.adapter import HeldBank, InferenceError, NoOutputYet, prove_gone
+from tinyship_device.flash import HeldBank
+from tinyship_device.runtime.adapter import InferenceError, NoOutputYet, prove_gone
 from tinyship_device.runtime.tensors import Array, TensorInfo
 
 _TYPE_NAMES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}

@@ -82,7 +82,7 @@ def _landlock() -> bool:
 
 
 def _seccomp() -> bool:
-    """Any other call fails instead of killing: a library that only probes must not cost a model its verdict."""
+    """Any other call fails, and does not kill: a library that only probes must not get a model rejected."""
     if _machine not in _ARCHITECTURES:
         return False
     architecture, column = _ARCHITECTURES[_machine]

@@ -77,7 +77,7 @@ def _against_bounds(score: Score, thresholds: Thresholds) -> Iterator[Finding]:
         if score.accuracy is None:
             yield _mismatch("a minimum accuracy needs class labels, and the set has target values")
         elif score.accuracy < least:
-            message = f"The accuracy is {score.accuracy:.2%} on {score.samples:,} samples, under the {least:.2%} required."
+            message = f"The accuracy is {score.accuracy:.2%}, under the {least:.2%} required."
             yield error("accuracy-low", _WHERE, message, _RETRAIN)
     if (most := thresholds.max_error) is not None:
         if score.error is None:
@@ -94,7 +94,7 @@ def _against_baseline(score: Score, baseline: Score, thresholds: Thresholds) -> 
     if score.accuracy is not None and baseline.accuracy is not None and thresholds.max_error is None:
         if baseline.accuracy - score.accuracy > allowed + _SLACK:
             message = (
-                f"The accuracy is {score.accuracy:.2%}, and the deployed release's is {baseline.accuracy:.2%}. "
+                f"The accuracy is {score.accuracy:.2%}, and the deployed one's is {baseline.accuracy:.2%}. "
                 f"It may drop by {100 * allowed:g} points."
             )
             yield error("accuracy-drop", _WHERE, message, _RETRAIN)
@@ -102,7 +102,7 @@ def _against_baseline(score: Score, baseline: Score, thresholds: Thresholds) -> 
         yield _mismatch("it gives this model and the deployed release no measure in common")
     elif score.error > baseline.error * (1 + allowed) + _SLACK:
         message = (
-            f"The mean absolute error is {score.error:.4g}, and the deployed release's is {baseline.error:.4g}. "
+            f"The mean absolute error is {score.error:.4g}, and the deployed one's is {baseline.error:.4g}. "
             f"It may grow by {100 * allowed:g}%."
         )
         yield error("accuracy-drop", _WHERE, message, _RETRAIN)

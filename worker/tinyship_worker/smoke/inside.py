@@ -3,7 +3,8 @@
 import ctypes
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from tinyship_device.runtime import Adapter, builder, self_test
 from tinyship_protocol.documents import Runtime
-from tinyship_protocol.self_test import SelfTest
-from tinyship_worker.smoke import expectations
+from tinyship_protocol.self_test import Range, SelfTest
+from tinyship_worker.smoke import expectations, undefined
 
 ARENA_STEP = 64
+RUNNING = {"stage": "ran it"}
 
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # only glibc has it
@@ -31,8 +33,8 @@ class Specimen:
     def size(self) -> int:
         return len(self.data)
 
-    def read(self) -> bytes:
-        return self.data
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        return self.data[offset:][:size]  # the whole is the same object, so a write to it shows
 
     def fileno(self) -> NoReturn:
         raise OSError("this bank is no file")
@@ -52,26 +54,43 @@ def load(specimen: Specimen, arena: int) -> Adapter:
     return _build(specimen, arena)
 
 
-def observe(specimen: Specimen, test: SelfTest, arena: int, fill: int | None) -> Iterator[Any]:
+def observe(
+    specimen: Specimen, test: SelfTest, arena: int, fill: int | None, announced: list[undefined.Announcement]
+) -> Iterator[Any]:
     """Load the model over memory filled with one byte, and describe its answers to the test's inputs."""
     before = hashlib.sha256(specimen.data).digest()
     if fill is not None and _mallopt:
         _mallopt(_M_PERTURB, fill ^ 0xFF)
     try:
         adapter = load(specimen, arena)
-        yield {"loaded": True}
+        yield RUNNING
         answers = self_test.answers(test, adapter)
     except (RuntimeError, ValueError) as error:
         yield {"error": str(error)[:500]}
         return
+    for run in answers:
+        undefined.blank(run, announced)
     outputs = [self_test.series(answers, output) for output in range(len(adapter.outputs))]
+    if fill is None:
+        yield {"stage": "ran it on a silent or blank input"}
+        with suppress(RuntimeError, ValueError):  # only a crash counts: a logarithm may refuse a zero
+            self_test.answers(_silent(test, adapter), adapter)
     yield {
         "digests": [hashlib.sha256(values.tobytes()).hexdigest() for values in outputs],
         "not_finite": [output for output, values in enumerate(outputs) if not np.isfinite(values).all()],
         "varied": any(not all(map(np.array_equal, answers[0], later)) for later in answers[1:]),
         "rewritten": hashlib.sha256(specimen.data).digest() != before,
-        "samples": expectations.sample(outputs),
+        "samples": [] if announced else expectations.sample(outputs),
     }
+
+
+def _silent(test: SelfTest, adapter: Adapter) -> SelfTest:
+    """One run on inputs as near zero as their ranges allow. Equal scores take paths that noise never does."""
+    zeros = (
+        max(r.low, min(tensor.zero_point, r.high))
+        for r, tensor in zip(test.ranges, adapter.inputs, strict=False)
+    )
+    return replace(test, runs=1, ranges=tuple(Range(low=zero, high=zero) for zero in zeros))
 
 
 def second_opinion(specimen: Specimen, test: SelfTest) -> Iterator[Any]:

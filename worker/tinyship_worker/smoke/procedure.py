@@ -21,6 +21,8 @@ from tinyship_worker.smoke import accuracy, arena, expectations, inside, stimulu
 from tinyship_worker.smoke.subject import Failed, Observation, Subject
 
 _STALE = 0x7F  # large as an int8 and as a float; the usual 0xAA is a float too near zero to show
+_RANDOM = {"MULTINOMIAL", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"}
+_NO_CHANCE = "Export it without dropout or random layers."
 _NO_ARRAY = {
     "string",
     "resource",
@@ -82,6 +84,7 @@ def smoke_test(data: bytes, profile: Profile, name: str | None, exam: accuracy.E
 
 def _examine(subject: Subject, profile: Profile, verdict: Verdict) -> SelfTest:
     _require_arrays(subject.model)
+    _require_no_chance(subject.model)
     plan = stimulus.plan(subject.model, seed=zlib.crc32(subject.model.data))
 
     # 1. It loads, runs, leaves its own bytes alone, and gives finite outputs.
@@ -134,7 +137,7 @@ def _first_run(
         observation = _sound(subject, plan.gentle)
     except Failed:
         raise Failed(usual) from None
-    message = f"It works on positive inputs and the index 0, but not on all that its inputs can hold. {usual.message}"
+    message = f"It works on positive inputs and the index 0, but not on all others. {usual.message}"
     fix = "Make sure that the application never passes such values, or clamp them in the model."
     findings.append(warning("input-range", "inputs", message, fix))
     return plan.gentle, observation
@@ -172,13 +175,11 @@ def _require_repeat(subject: Subject, test: SelfTest, first: Observation) -> Non
     if stale.digests == first.digests:
         return
     where = f"output {[a == b for a, b in zip(first.digests, stale.digests, strict=True)].index(False)}"
-    if subject.observe(test).digests != first.digests:
+    if subject.observe(test, fill=_STALE).digests != stale.digests:
         message = "Two fresh interpreters gave different outputs for the same inputs."
-        raise Failed(
-            error("output-unrepeatable", where, message, "Export it without dropout or random layers.")
-        )
+        raise Failed(error("output-unrepeatable", where, message, _NO_CHANCE))
     message = "It depends on what the arena held before: a kernel reads memory that nothing wrote."
-    fix = "Replace the layer that does so. Padding, dilation and state with no first value are the usual causes."
+    fix = "Replace the layer that does so: often padding, dilation, or state with no first value."
     raise Failed(error("output-stale-memory", where, message, fix))
 
 
@@ -187,6 +188,14 @@ def _require_arrays(model: Model) -> None:
         if tensor.type in _NO_ARRAY:
             message = f"It is an input or output of type {tensor.type}, which the agent cannot pass."
             raise Failed(error("smoke-interface", tensor.where, message, "Use integers, floats or booleans."))
+
+
+def _require_no_chance(model: Model) -> None:
+    """Even with a seed, such a kernel opens /dev/urandom, and would fail in the sandbox with a riddle."""
+    for operator in model.operators:
+        if operator.name in _RANDOM:
+            message = "It draws random numbers, so its outputs cannot be checked."
+            raise Failed(error("output-unrepeatable", operator.where, message, _NO_CHANCE))
 
 
 def _unrunnable(model: Model, runtime: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tinyship_device.runtime import Adapter, NoOutputYet, TensorInfo
 from tinyship_device.runtime.tensors import Array
-from tinyship_worker.smoke.inside import Specimen, load
+from tinyship_worker.smoke.inside import RUNNING, Specimen, load
 
 
 class Mismatch(Exception):
@@ -27,7 +27,7 @@ def score(
     """The first output's accuracy and mean absolute error, each where the targets allow it."""
     try:
         adapter = load(specimen, arena)
-        yield {"loaded": True}
+        yield RUNNING
         if len(inputs) != len(adapter.inputs):
             raise Mismatch(f"the model takes {len(adapter.inputs)} inputs, and the set has {len(inputs)}")
         choices, error = np.empty(len(targets)), 0.0

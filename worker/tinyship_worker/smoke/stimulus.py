@@ -13,7 +13,7 @@ _WORK = 4_000_000  # multiply-accumulates for all runs together, so that a trial
 _SMALL_COUNT = 16  # a wide integer with no scale may be a count, a shift or a divisor
 _I32 = 2**31 - 1
 
-_KEEP_STATE = {"VAR_HANDLE", "HASHTABLE", "MULTINOMIAL", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"}
+_KEEP_STATE = {"VAR_HANDLE", "HASHTABLE"}
 _CHOOSE = {"ARG_MAX", "ARG_MIN", "TOPK_V2"}
 _RANK = {"TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 

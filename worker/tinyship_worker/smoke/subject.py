@@ -9,7 +9,7 @@ from tinyship_gate.record import Record
 from tinyship_protocol.self_test import SelfTest
 from tinyship_worker.sandbox.client import Outcome, Sandbox
 from tinyship_worker.sandbox.confinement import MEMORY_BYTES
-from tinyship_worker.smoke import inside
+from tinyship_worker.smoke import inside, undefined
 from tinyship_worker.smoke.expectations import Sample
 
 CPU_SECONDS = 30  # to load a model and make all the runs of its self-test
@@ -40,6 +40,7 @@ class Subject:
         self.layers: tuple[str, ...] = ()
         self._sandbox, self._runtime = sandbox, runtime
         self._specimen = inside.Specimen(model.data)
+        self._announced = list(undefined.announcements(model.subgraphs[0]))
         # Room for every activation at once, scratch buffers beside them, and the interpreter's own records.
         tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
         room = sum(512 + 8 * tensor.size for tensor in tensors) + 2**20
@@ -56,14 +57,14 @@ class Subject:
         return outcome
 
     def observe(self, test: SelfTest, arena: int | None = None, fill: int | None = None) -> Observation:
-        outcome = self.run(inside.observe, test, arena or self.roomy_arena, fill)
+        outcome = self.run(inside.observe, test, arena or self.roomy_arena, fill, self._announced)
         return Observation.model_validate(result(outcome, CPU_SECONDS))
 
 
 def result(outcome: Outcome, cpu_seconds: int) -> Any:
-    """The last answer of a task that tells when the model has loaded, and then an error or its result."""
-    loaded = {"loaded": True} in outcome.answers
-    stage = "ran it" if loaded else "loaded it"
+    """The last answer of a task that tells each stage after loading, and then an error or its result."""
+    stages = [answer["stage"] for answer in outcome.answers if "stage" in answer]
+    stage = stages[-1] if stages else "loaded it"
     printed = " ".join(line for line in outcome.printed if not line.startswith("INFO"))
     said = f" It said: {printed}" if printed else ""
     if outcome.ending == "crashed":
@@ -77,5 +78,5 @@ def result(outcome: Outcome, cpu_seconds: int) -> Any:
         raise Failed(error("smoke-memory", "model", message, _SMALLER))
     if cause := outcome.answers[-1].get("error"):
         message = f"The runtime failed as it {stage}: {cause.strip().rstrip('.')}.{said}"
-        raise Failed(error("smoke-invoke" if loaded else "smoke-load", "model", message, _REBUILD))
+        raise Failed(error("smoke-invoke" if stages else "smoke-load", "model", message, _REBUILD))
     return outcome.answers[-1]
