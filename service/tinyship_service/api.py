@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from tinyship_service.audit import routes as audit
 from tinyship_service.auth import routes as auth
+from tinyship_service.console import routes as console
 from tinyship_service.errors import ServiceError, Unavailable, explain
 from tinyship_service.fleet import device_api
 from tinyship_service.fleet import routes as fleet
@@ -63,7 +64,7 @@ def create_app(server: Server) -> FastAPI:
     )
     app.state.server, app.state.devices = server, devices
     operators = APIRouter(prefix="/api/v1")
-    for feature in (releases, fleet, rollouts, audit, keys, auth, webhooks):
+    for feature in (releases, fleet, rollouts, audit, keys, auth, webhooks, console):
         operators.include_router(feature.router)
     for router in (operators, device_api.router, monitoring.router):
         app.include_router(router)

@@ -15,6 +15,10 @@ class AccessClient(Connection):
     def revoke_token(self, name: str) -> Json:
         return dict(self.request("POST", f"/tokens/{segment(name)}/revoke"))
 
+    def console_link(self) -> str:
+        """An address that signs one browser in to the console as this token, within 15 minutes."""
+        return f"{self.url}{self.request('POST', '/console/links')['path']}"
+
     def add_webhook(self, name: str, url: str) -> Json:
         return dict(self.request("POST", "/webhooks", json={"name": name, "url": url}))
 
