@@ -157,6 +157,42 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_revision")),
     )
     op.create_table(
+        "rollouts",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("versions", sa.JSON(), nullable=False),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("stages", sa.JSON(), nullable=False),
+        sa.Column("approvals", sa.JSON(), nullable=False),
+        sa.Column("soak", INT, nullable=False),
+        sa.Column("guards", sa.JSON(), nullable=False),
+        sa.Column("default_guards", sa.Boolean(), nullable=False),
+        sa.Column("windows", sa.JSON(), nullable=False),
+        sa.Column("time_zone", sa.Text(), nullable=False),
+        sa.Column("max_downloads", INT, nullable=True),
+        sa.Column("roll_back", sa.Boolean(), nullable=False),
+        sa.Column("no_way_back", sa.Text(), nullable=True),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("holds", sa.Boolean(), nullable=False),
+        sa.Column("stage", INT, nullable=False),
+        sa.Column("awaiting", sa.Text(), nullable=True),
+        sa.Column("approved", sa.Boolean(), nullable=False),
+        sa.Column("changed_at", sa.Double(), nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_rollouts")),
+    )
+    op.create_table(
+        "serving",
+        sa.Column("id", INT, autoincrement=False, nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.Column("swept_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_serving")),
+    )
+    op.create_table(
         "tokens",
         sa.Column("id", INT, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -220,6 +256,34 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name=op.f("pk_workers")),
     )
     op.create_table(
+        "console_passes",
+        sa.Column("secret_sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_id", INT, nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name=op.f("fk_console_passes_token_id")),
+        sa.PrimaryKeyConstraint("secret_sha256", name=op.f("pk_console_passes")),
+    )
+    op.create_index(op.f("ix_console_passes_expires_at"), "console_passes", ["expires_at"], unique=False)
+    op.create_table(
+        "enrolment_tokens",
+        sa.Column("id", INT, nullable=False),
+        sa.Column("secret_sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("trust_fingerprint", sa.LargeBinary(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=True),
+        sa.Column("uses", INT, nullable=True),
+        sa.Column("used", INT, nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["profile"], ["profiles.name"], name=op.f("fk_enrolment_tokens_profile")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_enrolment_tokens")),
+        sa.UniqueConstraint("secret_sha256", name=op.f("uq_enrolment_tokens_secret_sha256")),
+    )
+    op.create_table(
         "releases",
         sa.Column("id", INT, nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
@@ -259,6 +323,26 @@ def upgrade() -> None:
         postgresql_where=sa.text("status != 'rejected'"),
     )
     op.create_table(
+        "rollout_points",
+        sa.Column("rollout", INT, nullable=False),
+        sa.Column("tick", INT, nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("running", INT, nullable=False),
+        sa.Column("failed", INT, nullable=False),
+        sa.Column("guards", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["rollout"], ["rollouts.id"], name=op.f("fk_rollout_points_rollout")),
+        sa.PrimaryKeyConstraint("rollout", "tick", name=op.f("pk_rollout_points")),
+    )
+    op.create_table(
+        "rollout_profiles",
+        sa.Column("rollout", INT, nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("proven", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["profile"], ["profiles.name"], name=op.f("fk_rollout_profiles_profile")),
+        sa.ForeignKeyConstraint(["rollout"], ["rollouts.id"], name=op.f("fk_rollout_profiles_rollout")),
+        sa.PrimaryKeyConstraint("rollout", "profile", name=op.f("pk_rollout_profiles")),
+    )
+    op.create_table(
         "webhook_deliveries",
         sa.Column("webhook", sa.Text(), nullable=False),
         sa.Column("log_index", INT, nullable=False),
@@ -270,6 +354,40 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("webhook", "log_index", name=op.f("pk_webhook_deliveries")),
     )
+    op.create_table(
+        "devices",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("credential_sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("token_id", INT, nullable=False),
+        sa.Column("enrolled_at", sa.Double(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("claims", sa.Text(), nullable=True),
+        sa.Column("lot", INT, nullable=False),
+        sa.Column("presence", sa.Text(), nullable=False),
+        sa.Column("held", sa.Text(), nullable=True),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("trust_version", INT, nullable=True),
+        sa.Column("encodings", INT, nullable=False),
+        sa.Column("report_digest", sa.LargeBinary(), nullable=True),
+        sa.Column("revision", INT, nullable=False),
+        sa.Column("changes", INT, nullable=False),
+        sa.ForeignKeyConstraint(["profile"], ["profiles.name"], name=op.f("fk_devices_profile")),
+        sa.ForeignKeyConstraint(["token_id"], ["enrolment_tokens.id"], name=op.f("fk_devices_token_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_devices")),
+        sa.UniqueConstraint("credential_sha256", name=op.f("uq_devices_credential_sha256")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "ix_devices_held",
+        "devices",
+        ["held"],
+        unique=False,
+        sqlite_where=sa.text("held IS NOT NULL"),
+        postgresql_where=sa.text("held IS NOT NULL"),
+    )
+    op.create_index(op.f("ix_devices_presence_id"), "devices", ["presence", "id"], unique=False)
+    op.create_index(op.f("ix_devices_profile_id"), "devices", ["profile", "id"], unique=False)
+    op.create_index(op.f("ix_devices_revision"), "devices", ["revision"], unique=False)
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text(), nullable=False),
@@ -283,4 +401,105 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["release_id"], ["releases.id"], name=op.f("fk_jobs_release_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
         sa.UniqueConstraint("release_id", name=op.f("uq_jobs_release_id")),
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("rollout", INT, nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("stage", INT, nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.Column("lease_until", sa.Double(), nullable=True),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("before", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(["device"], ["devices.id"], name=op.f("fk_attempts_device")),
+        sa.ForeignKeyConstraint(["rollout"], ["rollouts.id"], name=op.f("fk_attempts_rollout")),
+        sa.PrimaryKeyConstraint("device", "rollout", name=op.f("pk_attempts")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "ix_attempts_lease_until",
+        "attempts",
+        ["lease_until", "rollout", "profile"],
+        unique=False,
+        sqlite_where=sa.text("lease_until IS NOT NULL"),
+        postgresql_where=sa.text("lease_until IS NOT NULL"),
+    )
+    op.create_index(
+        op.f("ix_attempts_rollout_step_profile_stage_ended_at"),
+        "attempts",
+        ["rollout", "step", "profile", "stage", "ended_at"],
+        unique=False,
+    )
+    op.create_table(
+        "labels",
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["device"], ["devices.id"], name=op.f("fk_labels_device")),
+        sa.PrimaryKeyConstraint("device", "key", name=op.f("pk_labels")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(op.f("ix_labels_key_value_device"), "labels", ["key", "value", "device"], unique=False)
+    op.create_table(
+        "orders",
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["device"], ["devices.id"], name=op.f("fk_orders_device")),
+        sa.PrimaryKeyConstraint("device", "id", name=op.f("pk_orders")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "slots",
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("lot", INT, nullable=False),
+        sa.Column("pin", sa.Text(), nullable=True),
+        sa.Column("running", INT, nullable=True),
+        sa.Column("running_document", sa.LargeBinary(), nullable=True),
+        sa.Column("previous", INT, nullable=True),
+        sa.Column("factory", INT, nullable=True),
+        sa.Column("spare", INT, nullable=True),
+        sa.Column("active_bank", INT, nullable=True),
+        sa.Column("active_state", INT, nullable=True),
+        sa.Column("spare_bank", INT, nullable=True),
+        sa.Column("spare_state", INT, nullable=True),
+        sa.Column("floor_epoch", INT, nullable=False),
+        sa.Column("floor_security_version", INT, nullable=False),
+        sa.Column("fault", INT, nullable=False),
+        sa.Column("metrics", sa.JSON(), nullable=True),
+        sa.Column("order_id", sa.LargeBinary(), nullable=True),
+        sa.Column("ordered", INT, nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
+        sa.Column("rollout", INT, nullable=True),
+        sa.Column("update_state", sa.Text(), nullable=True),
+        sa.Column("phase", INT, nullable=True),
+        sa.Column("failure", INT, nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("failed_fetches", INT, nullable=False),
+        sa.Column("failed", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["device"], ["devices.id"], name=op.f("fk_slots_device")),
+        sa.ForeignKeyConstraint(["running"], ["releases.id"], name=op.f("fk_slots_running")),
+        sa.PrimaryKeyConstraint("device", "model", name=op.f("pk_slots")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "ix_slots_pin",
+        "slots",
+        ["pin", "device"],
+        unique=False,
+        sqlite_where=sa.text("pin IS NOT NULL"),
+        postgresql_where=sa.text("pin IS NOT NULL"),
+    )
+    op.create_index(op.f("ix_slots_running_device"), "slots", ["running", "device"], unique=False)
+    op.create_index(op.f("ix_slots_running_lot"), "slots", ["running", "lot"], unique=False)
+    op.create_index(
+        "ix_slots_update_state",
+        "slots",
+        ["update_state", "device"],
+        unique=False,
+        sqlite_where=sa.text("update_state IS NOT NULL"),
+        postgresql_where=sa.text("update_state IS NOT NULL"),
     )
