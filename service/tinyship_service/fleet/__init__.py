@@ -1,0 +1,1 @@
+"""Devices: enrolment, inventory, and the API that they call."""

@@ -1,0 +1,116 @@
+"""Metric guards: a bound on what devices measure under the new release. Values in, values out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean
+from typing import NamedTuple
+
+from tinyship_protocol import names
+from tinyship_protocol.messages import ERRORS, LATENCY, METRIC_SCALE
+
+MIN_SAMPLES = 100
+TOLERATED_SHARE = 0.05
+# The offsets keep one error, or timer noise on a model that takes microseconds, from counting as a rise.
+DEFAULTS = (f"{ERRORS}<=1.5x+0.001", f"{LATENCY}<=2x+0.5")
+
+_NUMBER = r"(?:\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})(?:e[+-]?\d{1,2})?"
+_GUARD = re.compile(
+    rf"(?P<metric>{names.METRIC})(?P<side>[<>])=?(?:(?P<factor>{_NUMBER})x(?=[+,-]|$))?"
+    rf"(?P<offset>[+-]?{_NUMBER})?(?P<percent>(?<=[\d.])%)?(?:,samples=(?P<samples>\d{{1,12}}))?",
+    re.ASCII,
+)
+
+Samples = Sequence[tuple[int, int]]  # each device's count and scaled total
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """The bound is `factor` times the old version's value, plus `offset`."""
+
+    text: str
+    metric: str
+    upper: bool
+    factor: float | None
+    offset: float
+    samples: int
+    asked: bool  # by an operator, and not a default
+
+    def beyond(self, value: float, bound: float) -> bool:
+        return value > bound if self.upper else value < bound
+
+
+class Verdict(StrEnum):
+    HOLDS = "holds"
+    BROKEN = "broken"
+    LACKS_SAMPLES = "lacks_samples"
+
+
+class Reading(NamedTuple):
+    verdict: Verdict
+    new: float | None
+    old: float | None
+    bound: float | None
+    new_samples: int
+    old_samples: int
+    offenders: int
+
+
+def parse(text: str, asked: bool = True) -> Guard:
+    plain = "".join(text.lower().split())
+    found = _GUARD.fullmatch(plain)
+    if not found or not (found["factor"] or found["offset"]):
+        raise ValueError(
+            f"{text!r} is no guard. Write it like latency_ms<=40, errors<=1% or trigger_rate<=1.5x,samples=500."
+        )
+    return Guard(
+        text=plain,
+        metric=found["metric"],
+        upper=found["side"] == "<",
+        factor=float(found["factor"]) if found["factor"] else None,
+        offset=float(found["offset"] or 0) / (100 if found["percent"] else 1),
+        samples=max(int(found["samples"] or MIN_SAMPLES), 1),
+        asked=asked,
+    )
+
+
+def in_force(texts: Sequence[str], defaults: bool) -> list[Guard]:
+    """An operator's upper bound on a metric replaces the default one."""
+    asked = [parse(text) for text in texts]
+    bounded = {guard.metric for guard in asked if guard.upper}
+    standard = (parse(text, asked=False) for text in DEFAULTS if defaults)
+    return [*asked, *(guard for guard in standard if guard.metric not in bounded)]
+
+
+def enough(guard: Guard, samples: Samples) -> bool:
+    return sum(count for count, _ in samples) >= guard.samples
+
+
+def read(guard: Guard, new: Samples, old: Samples, admitted: int) -> Reading:
+    """Broken only if the fleet's value is out of bounds, and that is not the work of a few devices."""
+    means = _means(new)
+    value, before = _typical(means), _typical(_means(old))
+    bound: float | None = guard.offset
+    if guard.factor is not None:
+        bound = guard.factor * before + guard.offset if before is not None and enough(guard, old) else None
+    verdict, offenders = Verdict.LACKS_SAMPLES, 0
+    if bound is not None and value is not None and enough(guard, new):
+        offenders = sum(guard.beyond(mean, bound) for mean in means)
+        # Devices that have yet to report count as sound, within reason: a metric may come from only some.
+        among = min(admitted, 10 * len(means))
+        many = offenders >= min(2, among) and offenders > TOLERATED_SHARE * among
+        verdict = Verdict.BROKEN if many and guard.beyond(value, bound) else Verdict.HOLDS
+    return Reading(
+        verdict, value, before, bound, *(sum(n for n, _ in side) for side in (new, old)), offenders
+    )
+
+
+def _means(samples: Samples) -> list[float]:
+    return sorted(total / count / METRIC_SCALE for count, total in samples)
+
+
+def _typical(means: Sequence[float]) -> float | None:
+    """Each device has one vote, and the extremes on both sides have none."""
+    cut = int(len(means) * TOLERATED_SHARE)
+    return fmean(means[cut : len(means) - cut]) if means else None
