@@ -23,7 +23,7 @@ from tinyship_service.shapes import Ask, DeviceId, Name, Page, Seconds, View
 
 class NewEnrolmentToken(Ask):
     profile: Name | None = Field(None, description="Null for that of `device`, or else the default one.")
-    labels: Labels = {}
+    labels: Labels = Field({})
     uses: int | None = Field(None, ge=1, le=10**9, description="Null for any number.")
     expires_in: Seconds | None = Field(86400, description="Seconds; null for never.")
     device: DeviceId | None = Field(None, description="For this id alone, once, even if it is enrolled.")

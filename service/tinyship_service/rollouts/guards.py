@@ -62,7 +62,7 @@ def parse(text: str, asked: bool = True) -> Guard:
     found = _GUARD.fullmatch(plain)
     if not found or not (found["factor"] or found["offset"]):
         raise ValueError(
-            f"{text!r} is no guard. Write it like latency_ms<=40, errors<=1% or trigger_rate<=1.5x,samples=500."
+            f"{text!r} is no guard. Write it like latency_ms<=40, errors<=1% or triggers<=1.5x,samples=500."
         )
     return Guard(
         text=plain,

@@ -28,6 +28,7 @@ def _window(text: str) -> str:
 
 
 Percent = Annotated[float, Field(gt=0, le=100)]
+TimeZone = Annotated[Line, AfterValidator(windows.zone_name)]
 GuardText = Annotated[Line, AfterValidator(lambda text: guards.parse(text).text)]
 
 
@@ -35,12 +36,12 @@ class NewRollout(Ask):
     releases: Versions = Field(description="The version of one model, or of each in a `together` group.")
     stages: list[Percent] = Field([5, 25, 100], min_length=1, max_length=20)
     soak: Seconds = 3600
-    where: Labels = {}
+    where: Labels = Field({})
     guards: list[GuardText] = Field([], max_length=20)
     default_guards: bool = True
     approvals: list[Percent] = Field([], max_length=20, description="The stages that begin only on approval.")
     windows: list[Annotated[Line, AfterValidator(_window)]] = Field([], max_length=20)
-    time_zone: Annotated[Line, AfterValidator(windows.zone_name)] = "UTC"
+    time_zone: TimeZone = "UTC"
     max_downloads: int | None = Field(None, ge=1, le=10**6)
     roll_back: bool = Field(True, description="Whether a halt also rolls back.")
     skip_uncovered: bool = Field(False, description="Leave out profiles that the version does not cover.")
@@ -135,11 +136,12 @@ def require_group(profile: Profile, versions: dict[str, str]) -> None:
     group = profile.group(next(iter(versions)))
     if missing := sorted(set(group) - versions.keys()):
         raise Invalid(
-            f"Profile {profile.name} keeps {' and '.join(group)} together. Name a version of {', '.join(missing)} too."
+            f"Profile {profile.name} keeps {' and '.join(group)} together. "
+            f"Name a version of {', '.join(missing)} too."
         )
     if versions.keys() != set(group):
         raise Invalid(
-            f"Profile {profile.name} does not keep {' and '.join(versions)} together. Name one model at a time."
+            f"Profile {profile.name} does not keep {' and '.join(versions)} together. Name one at a time."
         )
 
 
