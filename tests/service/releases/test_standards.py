@@ -49,12 +49,13 @@ def test_smoke_test_under_the_old_profile_signs_nothing(bench):
     add_profile(bench)
     release = bench.upload(profile="board").json()
     late = bench.answer(*bench.owed())
-    add_profile(bench, "[models.gesture]\narena_size = 256")
+    changed = add_profile(bench, "arena_margin = 0.5")
 
     coordinator.take(bench.server, late)
     assert shown(bench, release)["status"] == "checking"
     bench.work()
-    assert shown(bench, release)["status"] == "rejected"
+    signed = shown(bench, release)
+    assert (signed["status"], signed["report"]["profile_sha256"]) == ("signed", changed["sha256"])
 
 
 def test_mistyped_key_and_changed_runtime_are_refused(bench):

@@ -41,7 +41,7 @@ def hook(bench, receiver):
 def test_verdicts_and_rollout_events_arrive_once_and_verify_with_the_standard_library(bench, receiver, hook):
     bench.publish(HYBRID)
     bench.publish()
-    bench.call("POST", "/rollouts", json={"releases": [{"model": "gesture", "version": "1"}]})
+    bench.call("POST", "/rollouts", json={"releases": {"gesture": "1"}})
     bench.step()
     bench.step()
 
