@@ -45,7 +45,8 @@ def command(devices: int, keep: bool) -> None:
             with suppress(KeyboardInterrupt), story.fleet.running():
                 emit(
                     {"step": "console", "url": client.url, "link": link, "admin_token_file": token},
-                    f"\nThe fleet lives on until Ctrl-C. This link signs you in to the console, once:\n\n  {link}\n\n"
-                    f"For the commands:\n\n  export TINYSHIP_URL={client.url} TINYSHIP_TOKEN=$(cat {shlex.quote(token)})",
+                    f"\nThe fleet lives on until Ctrl-C. This link signs you in to the console, once:\n\n"
+                    f"  {link}\n\nFor the commands:\n\n"
+                    f"  export TINYSHIP_URL={client.url} TINYSHIP_TOKEN=$(cat {shlex.quote(token)})",
                 )
                 signal.pause()

@@ -5,11 +5,23 @@ import pytest
 from tests.service.bench import Bench
 from tinyship_service import setup
 
-# The least role for every route that a viewer may not call. A route missing here must be read-only.
+# The role for each route under /api/v1. One that is missing here must be a GET, and is open to viewers.
 DUTIES = {
-    "publisher": {"POST /api/v1/releases"},
-    "operator": {"POST /api/v1/releases/{release_id}/revoke"},
-    "admin": {"GET /api/v1/tokens"},
+    "viewer": ["POST /rollouts/preview", "POST /console/links"],
+    "publisher": ["POST /releases"],
+    "operator": [
+        "POST /releases/1/revoke",
+        *("POST /enrolment-tokens", "POST /enrolment-tokens/1/revoke"),
+        *("POST /fleet/labels", "POST /fleet/release", "POST /rollouts"),
+        *(f"POST /devices/1/{action}" for action in ("labels", "pin", "unpin", "retire")),
+        *(f"POST /rollouts/1/{action}" for action in ("pause", "resume", "approve", "rollback")),
+    ],
+    "admin": [
+        *("POST /releases/1/approve", "POST /profiles", "PUT /evaluations/1", "DELETE /evaluations/1"),
+        *("POST /keys/requests", "GET /keys/requests/1", "POST /keys/imports", "GET /keys/imports/1"),
+        *("GET /tokens", "POST /tokens", "POST /tokens/1/revoke"),
+        *("GET /webhooks", "POST /webhooks", "DELETE /webhooks/1"),
+    ],
 }
 OPEN = {"GET /healthz", "GET /readyz"}
 
@@ -78,18 +90,18 @@ def test_every_route_admits_only_its_roles(tmp_path, role):
     with Bench(tmp_path, failed_logins_per_minute=1000) as bench:
         headers = bench.headers(role) if role else {"Authorization": ""}
         paths = bench.api.get("/openapi.json").json()["paths"]
-        routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
-        assert routes >= OPEN.union(*DUTIES.values())
-        for route in routes - OPEN - {"POST /device/v1/enroll"}:
+        needs = {route.replace(" ", " /api/v1"): duty for duty, routes in DUTIES.items() for route in routes}
+        routes = {re.sub(r"\{.*?\}", "1", f"{verb.upper()} {path}") for path in paths for verb in paths[path]}
+        assert routes >= OPEN | needs.keys()
+        for route in routes - OPEN:
             method, path = route.split()
-            needed = next((duty for duty, members in DUTIES.items() if route in members), "viewer")
-            status = bench.api.request(method, re.sub(r"\{.*?\}", "1", path), headers=headers).status_code
+            status = bench.api.request(method, path, headers=headers).status_code
             if path.startswith("/device/"):
                 assert status in (400, 401), route  # an operator's token is no device's credential
             elif role is None:
                 assert status == 401, route
-            elif role in (needed, "admin") or needed == "viewer":
+            elif role == "admin" or needs.get(route, "viewer") in (role, "viewer"):
                 assert status not in (401, 403), route
-                assert needed != "viewer" or method == "GET", f"a viewer may call {route}"
+                assert method == "GET" or route in needs, f"a viewer may call {route}"
             else:
                 assert status == 403, route
