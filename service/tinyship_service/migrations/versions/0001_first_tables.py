@@ -380,7 +380,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_devices_held",
         "devices",
-        ["held"],
+        ["id"],
         unique=False,
         sqlite_where=sa.text("held IS NOT NULL"),
         postgresql_where=sa.text("held IS NOT NULL"),
@@ -488,7 +488,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_slots_pin",
         "slots",
-        ["pin", "device"],
+        ["device"],
         unique=False,
         sqlite_where=sa.text("pin IS NOT NULL"),
         postgresql_where=sa.text("pin IS NOT NULL"),
