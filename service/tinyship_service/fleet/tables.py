@@ -9,10 +9,10 @@ from tinyship_service.database import Table
 CLUSTERED = {"sqlite_with_rowid": False}  # one lookup for a row, not two
 
 
-def sparse_index(table: str, column: str, *others: str) -> Index:
+def sparse_index(table: str, column: str, *keys: str) -> Index:
     """An index of the few rows in which a column is set."""
     present = text(f"{column} IS NOT NULL")
-    return Index(f"ix_{table}_{column}", column, *others, sqlite_where=present, postgresql_where=present)
+    return Index(f"ix_{table}_{column}", *keys, sqlite_where=present, postgresql_where=present)
 
 
 class Presence(StrEnum):
@@ -43,7 +43,7 @@ class DeviceRow(Table):
     __table_args__ = (
         Index(None, "presence", "id"),
         Index(None, "profile", "id"),
-        sparse_index("devices", "held"),
+        sparse_index("devices", "held", "id"),
         CLUSTERED,
     )
 
@@ -84,7 +84,7 @@ class SlotRow(Table):
     __table_args__ = (
         Index(None, "running", "device"),
         Index(None, "running", "lot"),
-        sparse_index("slots", "update_state", "device"),
+        sparse_index("slots", "update_state", "update_state", "device"),
         sparse_index("slots", "pin", "device"),
         CLUSTERED,
     )

@@ -92,7 +92,7 @@ class AttemptRow(Table):
     __tablename__ = "attempts"
     __table_args__ = (
         Index(None, "rollout", "step", "profile", "stage", "ended_at"),
-        sparse_index("attempts", "lease_until", "rollout", "profile"),
+        sparse_index("attempts", "lease_until", "lease_until", "rollout", "profile"),
         CLUSTERED,
     )
 
