@@ -51,6 +51,20 @@ def groups(record: BootRecord) -> list[Group]:
     return list(found.values())
 
 
+def coherent(record: BootRecord) -> bool:
+    """Whether these rules could have written the record."""
+    in_use = ({BankState.TRIAL}, {BankState.CONFIRMED})
+    return (
+        len({slot.model for slot in record.slots}) == len(record.slots)
+        and all({active.state for _, active in group} in in_use for group in groups(record))
+        and all(
+            slot.spare.bank is slot.spare_bank and slot.spare.state is not BankState.TRIAL
+            for slot in record.slots
+            if slot.spare
+        )
+    )
+
+
 def on_trial(record: BootRecord) -> list[Group]:
     return [group for group in groups(record) if group[0][1].state is BankState.TRIAL]
 
@@ -130,6 +144,8 @@ def revert(record: BootRecord, group: Group, failure: Failure, detail: str = "")
         previous = slot.spare
         if previous and previous.state is BankState.STAGED:  # the second choice of `recover`
             previous = replace(previous, state=BankState.TRIAL, group=active.group)
+        elif previous and previous.state is not BankState.CONFIRMED:
+            previous = None
         failed = replace(active, state=BankState.FAILED)
         record = record.updated([replace(slot, active=previous, spare=failed, attempts=0)])
     return record.updated(
@@ -139,6 +155,12 @@ def revert(record: BootRecord, group: Group, failure: Failure, detail: str = "")
         for slot in _ordered(record, group)
         if slot.order
     )
+
+
+def discard(slot: Slot, spare: BankRecord) -> Slot:
+    """An unfinished download is forgotten, as every other state says that the bank's bytes are stable."""
+    unfinished = spare.state is BankState.DOWNLOADING
+    return replace(slot, spare=None if unfinished else replace(spare, state=BankState.DISCARDED))
 
 
 def recover(sound: Mapping[str, Mapping[Bank, Opened[Release]]]) -> BootRecord:

@@ -98,16 +98,28 @@ class Journal:
 
     def _frames(self, half: int) -> Iterator[Frame]:
         region, offset, alignment = self._regions[half], 0, len(self._seal)
-        while offset + HEADER_BYTES <= region.size and (header := _read(region, offset, HEADER_BYTES)):
-            magic, length, sequence, parent = FIELDS.unpack_from(header)
-            seal_at = offset + round_up(HEADER_BYTES + length, alignment)
-            if magic != MAGIC or seal_at + alignment > region.size:
-                return
-            payload = _read(region, offset + HEADER_BYTES, length)
-            if parent < sequence and frame_body(sequence, parent, payload) == header + payload:
-                # A seal with an ECC error was begun, which is all that matters.
-                yield Frame(sequence, parent, payload, _read(region, seal_at, alignment) or b"\0", half)
-            offset = seal_at + alignment
+        may_start = True
+        while offset < region.size and (block := _read(region, offset, alignment)) != BLANK * alignment:
+            if may_start and (frame := self._frame(half, offset, block)):
+                yield frame
+                offset += round_up(HEADER_BYTES + len(frame.payload), alignment)
+            else:  # one rotten frame must not hide those after it, so go on from the next seal
+                may_start = block == self._seal
+            offset += alignment
+
+    def _frame(self, half: int, offset: int, block: bytes) -> Frame | None:
+        if not block.startswith(MAGIC):
+            return None
+        region, alignment = self._regions[half], len(self._seal)
+        _, length, sequence, parent = FIELDS.unpack_from(block)
+        seal_at = offset + round_up(HEADER_BYTES + length, alignment)
+        if seal_at + alignment > region.size or parent >= sequence:
+            return None
+        payload = _read(region, offset + HEADER_BYTES, length)
+        if frame_body(sequence, parent, payload) != block[:HEADER_BYTES] + payload:
+            return None
+        # A seal with an ECC error was begun, which is all that matters.
+        return Frame(sequence, parent, payload, _read(region, seal_at, alignment) or b"\0", half)
 
 
 def _read(region: Region, offset: int, size: int) -> bytes:

@@ -42,6 +42,8 @@ class Storage:
         self.identity = self._read(Area.IDENTITY, Identity) or NO_IDENTITY
         self.trust = self._read(Area.TRUST, Trust)
         record = self._read(Area.BOOT, BootRecord)
+        if record and not boot.coherent(record):
+            record = None
         self.records_lost = record is None and bool(self.identity.layout)
         self.record = record or NO_SLOTS
 

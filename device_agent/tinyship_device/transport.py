@@ -95,7 +95,7 @@ class HttpTransport:
             )
         if parts.scheme == "http" and not self._allow_http and not _is_loopback(parts):
             raise NetworkError(
-                f"plain HTTP to {parts.hostname} can be read on the way: use https, or enrol with --allow-http"
+                f"plain HTTP to {parts.hostname} is not private: use https, or enrol with --allow-http"
             )
         return parts
 

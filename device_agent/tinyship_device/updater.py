@@ -126,20 +126,16 @@ class Updater:
 
     def _discard(self, order: Order) -> None:
         storage = self._storage
-        spares = {
-            slot.model: replace(slot.spare, state=BankState.DISCARDED, checkpoint=None)
+        doomed = [
+            (slot, slot.spare)
             for item in order.items
             if (slot := storage.record.slot(item.model)).spare
             and slot.spare.release_id == item.release_id
             and slot.spare.state is not BankState.DISCARDED
-        }
-        for model, spare in spares.items():
-            storage.erase_release(model, spare.bank)  # or a boot with no records would find it again
-        storage.commit(
-            storage.record.updated(
-                replace(storage.record.slot(m), spare=spare) for m, spare in spares.items()
-            )
-        )
+        ]
+        storage.commit(storage.record.updated(boot.discard(*each) for each in doomed))
+        for slot, spare in doomed:
+            storage.erase_release(slot.model, spare.bank)  # or a boot with no records would find it again
 
     def _advance(self, order: Order, phase: Phase) -> BootRecord:
         record, report = self._storage.record, OrderReport(id=order.id, phase=phase)

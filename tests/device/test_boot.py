@@ -137,3 +137,14 @@ def test_release_for_the_previous_firmware_is_never_loaded(rig, server):
 def test_firmware_that_is_rolled_back_finds_its_own_release_again(rig, server):
     rig.boot("mark-2").take(server.publish(weights(2), "2", profile="mark-2", security_version=1))
     assert rig.boot("default").versions == {"wakeword": "1"}
+
+
+def test_any_one_rotten_byte_in_the_boot_records_costs_neither_model_nor_floor(rig, server):
+    for version in 2, 3:
+        rig.take(server.publish(weights(version, 100), str(version), security_version=version))
+    for region in rig.storage.flash.journal(Area.BOOT):
+        for offset in range(0, len(region.read(0, region.size).rstrip(b"\xff")), 3):
+            chip = rig.chip.clone(0)
+            chip.corrupt(region.start + offset)
+            aged = Rig(server, chip)
+            assert (aged.versions, aged.storage.record.slot("wakeword").floor) == ({"wakeword": "3"}, (0, 3))

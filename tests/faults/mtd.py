@@ -1,4 +1,4 @@
-"""Run the agent on the Linux kernel's `mtdram`, in QEMU on x86-64.
+"""Run the agent on the Linux kernel's `mtdram`, and on a file system that is really full, in QEMU on x86-64.
 
     python -m tests.faults.mtd KERNEL_ROOT
 
@@ -12,10 +12,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MODULES = "virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p mtd"
+VIRTIO = ["virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"]
+MODULES = [*VIRTIO, "netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "mtd"]
 PASSED = "mtdram: every check passed"
 DEVICE = "/dev/mtd0"
 
@@ -24,6 +26,7 @@ def guest():
     import numpy as np
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
+    from tests.device.board import Board
     from tests.device.http_server import serving
     from tests.device.mock_server import MockServer
     from tinyship_device import Agent, DeviceError
@@ -74,6 +77,21 @@ def guest():
         with Agent("/tmp/device", background=False) as agent:
             passed("fall back from an erased bank", agent.model("wakeword").version == "2")
     passed("no bank is a file", [path.name for path in Path("/tmp/device").iterdir()] == ["settings.json"])
+
+    with serving(server.answer) as url:
+        server.credentials.clear()
+        board = Board(server, url, Path("/small/device"))
+        board.enroll().take(old)
+        with suppress(OSError), Path("/small/filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        server.roll_out(new)
+        done = board.run("sync")
+        passed(
+            "a full disk keeps the model", "No space left" in done.stderr and board.model["version"] == "1"
+        )
+        Path("/small/filler").unlink()
+        passed("the update follows once there is room", board.take(new).model["version"] == "2")
     print(PASSED)
 
 
@@ -81,9 +99,9 @@ def host(kernel_root):
     shares = sorted({"/usr", sys.base_prefix, sys.prefix, str(ROOT)})
     init = [
         "#!/busybox sh",
-        "/busybox mkdir -p /dev /proc /tmp",
+        "/busybox mkdir -p /dev /proc /tmp /small; /busybox mount -t tmpfs -o size=256k small /small",
         "/busybox mount -t devtmpfs dev /dev; /busybox mount -t proc proc /proc; /busybox ip link set lo up",
-        *(f"/busybox insmod /{name}.ko" for name in MODULES.split()),
+        *(f"/busybox insmod /{name}.ko" for name in MODULES),
         "/busybox insmod /mtdram.ko total_size=4096 erase_size=64",
         *(
             f"/busybox mkdir -p {path}; /busybox mount -t 9p -o ro,cache=loose,msize=512000 s{n} {path}"
@@ -95,7 +113,7 @@ def host(kernel_root):
     ]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        for name in [*MODULES.split(), "mtdram"]:
+        for name in [*MODULES, "mtdram"]:
             shutil.copy(next(kernel_root.glob(f"lib/modules/**/{name}.ko")), folder)
         shutil.copy(shutil.which("busybox"), folder)
         (folder / "init").write_text("\n".join(init))
@@ -127,8 +145,8 @@ def host(kernel_root):
         for n, path in enumerate(shares):
             qemu += ["-virtfs", f"local,path={path},mount_tag=s{n},security_model=none,readonly=on"]
         done = subprocess.run(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=1800)
-    console = done.stdout.decode(errors="replace").rpartition("Booting from ROM")[2]
-    print("\n".join(console.splitlines()[1:]))
+    console = done.stdout.decode(errors="replace")
+    print(console.rpartition("\x1b[2J")[2])  # past the firmware's clearing of the screen
     sys.exit(PASSED not in console)
 
 

@@ -32,7 +32,7 @@ GEOMETRIES = [
     Geometry(erase_size=16384, word=256, ecc=True),
     Geometry(erase_size=131072, word=32, ecc=True),
 ]
-RESYNC_SHARE = 0.08  # of the operations that follow the recovering boot; those of the boot are all cut
+RESYNC_SHARE = 0.1  # of the operations that follow the recovering boot; those of the boot are all cut
 
 
 class Loss(AssertionError):
@@ -102,15 +102,15 @@ def life(server, encoding, sector, chance, rig):
     yield Step("first install", {"wakeword": "1"})
     second = order("2", first)
     yield Step("update", {"wakeword": "2"})
-    failed = order("3", second, bad=True, security_version=5)
+    order("3", second, bad=True, security_version=5)
     yield Step("revert", {"wakeword": "2"})
-    server.roll_out(failed, action=Action.DISCARD)
-    yield Step("discard", {"wakeword": "2"})
-    order("4", second)
+    fourth = order("4", second)
     yield Step("update after a revert", {"wakeword": "4"})
     del server.blobs[second.transfer.sha256]
     server.roll_out(second)
     yield Step("rollback", {"wakeword": "2"})
+    server.roll_out(fourth, action=Action.DISCARD)
+    yield Step("discard", {"wakeword": "2"})
     server.order = None
     server.rotate()
     yield Step("trust change", {"wakeword": "2"})
@@ -142,14 +142,16 @@ class Trial:
 
     def __init__(self, geometry, encoding, seed, share=1.0):
         self.chance, self.share, self.cuts = random.Random(seed), share, Counter()
-        self.name = f"{geometry}, {encoding.name.lower()}, seed {seed}"
+        self.name = (
+            f"sector {geometry.erase_size}, word {geometry.word}, {encoding.name.lower()}, seed {seed}"
+        )
         self.server = MockServer()
         self.rig = Rig(self.server, NotingChip(geometry, seed))
         self.steps = life(self.server, encoding, geometry.erase_size, self.chance, lambda: self.rig)
 
     def run(self):
-        for self.step in self.steps:
-            rig, step = self.rig, self.step
+        for step in self.steps:
+            rig, self.step = self.rig, step
             self.before = rig.versions if step.before is None else step.before
             self.floors = {slot.model: slot.floor for slot in rig.storage.record.slots}
             self.trust_version = rig.storage.trust.version if rig.storage.trust else 0

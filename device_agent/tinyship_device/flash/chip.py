@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from tinyship_device.errors import BankInUse, FlashError
+from tinyship_device.errors import BankInUse, FlashError, Unreadable
 from tinyship_device.flash import BLANK, METADATA_BYTES, Area, round_up
 from tinyship_protocol.messages import Bank
 
@@ -49,6 +49,8 @@ class ChipFlash:
         return max(0, self.chip.size - self._end([*sizes, 0])) // (2 * self.erase_size) * self.erase_size
 
     def bank(self, sizes: Sequence[int], bank: Bank) -> "ChipBank":
+        if self._end(sizes) > self.chip.size:
+            raise Unreadable("the slot lies past the end of the flash: was its partition made smaller?")
         start = self._end(sizes[:-1]) + (self._metadata + sizes[-1] if bank is Bank.B else 0)
         return ChipBank(
             ChipRegion(self, start, self._metadata), ChipRegion(self, start + self._metadata, sizes[-1])
