@@ -25,6 +25,8 @@ COMMANDS = {
     "token": "Manage the tokens of people and pipelines.",
     "webhook": "Send verdicts and rollout events to other systems.",
     "keys": "Rotate and revoke signing keys.",
+    "backup": "Save a server's database, keys and models.",
+    "restore": "Take a server back to a backup.",
     "delta": "Make and apply patches, with no server.",
 }
 

@@ -3,11 +3,14 @@
 import argparse
 import sys
 
-from tinyship_service import migrations, processes
+from pydantic import ValidationError
+from sqlalchemy.exc import OperationalError
+
+from tinyship_service import migrations, occupancy, processes
 from tinyship_service.errors import ServiceError
 from tinyship_service.monitoring import logs
 from tinyship_service.server import Server
-from tinyship_service.settings import Settings
+from tinyship_service.settings import Settings, complaint
 from tinyship_service.setup import prepare
 
 ROLES = {"setup": prepare, "api": processes.run_api, "coordinator": processes.run_coordinator}
@@ -18,10 +21,16 @@ parser = argparse.ArgumentParser(
 parser.add_argument("role", choices=ROLES)
 role = parser.parse_args().role
 logs.configure(role)
-server = Server(Settings())
 try:
-    if role != "setup":
-        migrations.upgrade(server.engine)
-    ROLES[role](server)
+    server = Server(Settings())
+except ValidationError as error:
+    sys.exit(f"Error: {complaint(error)}")
+try:
+    with occupancy.using(server):
+        if role != "setup":
+            migrations.upgrade(server.engine)
+        ROLES[role](server)
+except OperationalError as error:
+    sys.exit(f"Error: The database cannot be used: {error.orig}")
 except ServiceError as error:
     sys.exit(f"Error: {error}")

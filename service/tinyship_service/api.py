@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from tinyship_service.audit import routes as audit
 from tinyship_service.auth import routes as auth
+from tinyship_service.console import pages
 from tinyship_service.console import routes as console
 from tinyship_service.errors import ServiceError, Unavailable, explain
 from tinyship_service.fleet import device_api
@@ -26,6 +27,7 @@ from tinyship_service.rollouts import routes as rollouts
 from tinyship_service.server import Server
 from tinyship_service.shapes import Problem
 from tinyship_service.webhooks import routes as webhooks
+from tinyship_worker.blobs import BlobError
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +70,7 @@ def create_app(server: Server) -> FastAPI:
         operators.include_router(feature.router)
     for router in (operators, device_api.router, monitoring.router):
         app.include_router(router)
+    pages.mount(app)
     app.add_middleware(BodyLimit)
     for kind in (
         ServiceError,
@@ -76,6 +79,7 @@ def create_app(server: Server) -> FastAPI:
         InterfaceError,
         TimeoutError,
         OSError,
+        BlobError,
     ):
         app.add_exception_handler(kind, _refuse)
     return app

@@ -2,7 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from tinyship_service.audit import sequencer
 from tinyship_service.keys import upkeep
@@ -15,6 +17,7 @@ from tinyship_worker.jobs import DeltaResult, JobFailed, Message, SmokeResult, W
 log = logging.getLogger(__name__)
 
 Duty = Callable[[Server], object]
+STALLED_SECONDS = 60
 
 # Each duty, and the seconds between its runs.
 DUTIES: dict[Duty, float] = {
@@ -48,22 +51,30 @@ def listen(server: Server) -> None:
 
 def run(server: Server, stop: threading.Event) -> None:
     """A thread for each duty, so that a slow one or a broker that is down holds up no other."""
+    duties = {listen: 0, **DUTIES}
+    succeeded = dict.fromkeys(duties, float("-inf"))
     threads = [
-        threading.Thread(target=_repeat, args=(server, duty, pause, stop))
-        for duty, pause in {listen: 0, **DUTIES}.items()
+        threading.Thread(target=_repeat, args=(server, duty, pause, stop, succeeded))
+        for duty, pause in duties.items()
     ]
     for thread in threads:
         thread.start()
+    while (alive := server.settings.alive_file) and not stop.wait(1):
+        if time.monotonic() - min(succeeded.values()) < STALLED_SECONDS:
+            with suppress(OSError):
+                alive.touch()
     for thread in threads:
         thread.join()
 
 
-def _repeat(server: Server, duty: Duty, pause: float, stop: threading.Event) -> None:
+def _repeat(
+    server: Server, duty: Duty, pause: float, stop: threading.Event, succeeded: dict[Duty, float]
+) -> None:
     failing = False
     while not stop.is_set():
         try:
             duty(server)
-            failing = False
+            failing, succeeded[duty] = False, time.monotonic()
         except Exception:
             if not failing:  # an outage is one line in the log, not one a second
                 log.exception("%s.%s failed, and is tried again", duty.__module__, duty.__name__)

@@ -20,6 +20,7 @@ def run_api(server: Server) -> None:
         create_app(server),
         host=server.settings.host,
         port=server.settings.port,
+        forwarded_allow_ips=server.settings.proxies,
         log_config=None,
         access_log=False,
         server_header=False,

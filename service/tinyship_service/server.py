@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
 from sqlalchemy.orm import Session
 
@@ -32,6 +33,10 @@ class Server:
     @cached_property
     def broker(self) -> Broker:
         return Broker(self.settings.broker)
+
+    def on(self, database: Path) -> "Server":
+        """The same server, on a copy of its SQLite database."""
+        return Server(self.settings.model_copy(update={"database": f"sqlite:///{database}"}), self.clock)
 
     def read(self) -> Session:
         return Session(self.engine)

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tinyship_gate.limits import MAX_MODEL_BYTES
+from tinyship_service.errors import explain
 
 
 class Settings(BaseSettings):
@@ -17,6 +18,10 @@ class Settings(BaseSettings):
     data: Annotated[Path, AfterValidator(Path.resolve)] = Path("tinyship-data")
     host: str = "127.0.0.1"
     port: int = Field(8470, ge=0, le=65535)
+    # Addresses and networks, separated by commas, whose X-Forwarded-For and X-Forwarded-Proto are believed.
+    proxies: str = "127.0.0.1,::1"
+    # For a health check: the coordinator touches it while all its duties succeed.
+    alive_file: Path | None = None
 
     # Each of these four lives in the data folder until it is set.
     database: str = Field(default_factory=lambda s: f"sqlite:///{s['data'] / 'tinyship.db'}", repr=False)
@@ -31,5 +36,10 @@ class Settings(BaseSettings):
     failed_logins_per_minute: int = Field(30, gt=0)
     # Send devices to signed S3 addresses, or to a CDN in front of the blobs, instead of streaming.
     signed_downloads: bool = False
-    cdn: str | None = None
+    cdn: str | None = Field(None, pattern=r"^https?://[^\s?#]+$")
     private_webhooks: bool = False
+
+
+def complaint(error: ValidationError) -> str:
+    mistakes = [mistake for mistake in error.errors() if mistake["type"] != "default_factory_not_called"]
+    return f"Check the TINYSHIP_* settings: {explain(mistakes)}"

@@ -14,8 +14,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tinyship_service import occupancy
 from tinyship_service.errors import Unavailable
 from tinyship_service.processes import LISTENER_VARIABLE
+from tinyship_service.server import Server
 from tinyship_service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,9 +37,9 @@ class Child:
         self._command = [sys.executable, "-P", "-m", "tinyship_service.tether", *module]
         self._environment, self._keep = environment, keep
         self._pause = 0.0
-        self._start()
+        self.start()
 
-    def _start(self) -> None:
+    def start(self) -> None:
         self._started = time.monotonic()
         self.process = subprocess.Popen(
             self._command,
@@ -59,7 +61,7 @@ class Child:
             self._pause = (
                 0 if lived > 2 * LONGEST_RESTART_PAUSE else min(2 * self._pause + 1, LONGEST_RESTART_PAUSE)
             )
-            self._start()
+            self.start()
 
     def reap(self, seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -118,14 +120,25 @@ def children(settings: Settings, listener: socket.socket) -> Iterator[list[Child
         started.append(Child("worker", ["tinyship_worker"], worker))
         yield started
     finally:
-        for child in started:
-            child.process.terminate()
-        deadline = time.monotonic() + STOP_SECONDS
-        for child in started:
-            child.reap(max(0, deadline - time.monotonic()))
+        _stop(started)
 
 
-def supervise(started: list[Child], stop: threading.Event) -> None:
+def _stop(started: list[Child]) -> None:
+    for child in started:
+        child.process.terminate()
+    deadline = time.monotonic() + STOP_SECONDS
+    for child in started:
+        child.reap(max(0, deadline - time.monotonic()))
+
+
+def supervise(server: Server, started: list[Child], stop: threading.Event) -> None:
     while not stop.wait(0.2):
+        if occupancy.is_wanted(server):
+            log.info("Pausing for a restore")
+            _stop(started)
+            while occupancy.is_wanted(server):
+                time.sleep(0.05)
+            for child in started:
+                child.start()
         for child in started:
             child.revive()

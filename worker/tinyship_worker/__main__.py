@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 import warnings
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -32,6 +34,8 @@ class Settings(BaseSettings):
     blobs: str
     # Two at least, so that a smoke test need not wait for one long patch.
     concurrency: int = Field(max(2, min(os.cpu_count() or 1, 4)), ge=1, le=256)
+    # For a health check: it is touched with each message that reaches the broker.
+    alive_file: Path | None = None
 
 
 class Worker:
@@ -94,6 +98,10 @@ class Worker:
             self._broker.post(message)
         except BrokerError as error:  # the job is still owed, and comes again
             log.warning("A message was not sent: %s", error)
+            return
+        if self._settings.alive_file:
+            with suppress(OSError):
+                self._settings.alive_file.touch()
 
 
 def _keep_logging(**_: object) -> None:

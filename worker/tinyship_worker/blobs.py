@@ -19,6 +19,10 @@ class BlobError(Exception):
     """A blob is missing or corrupt, or the store cannot be reached."""
 
 
+class BlobDamaged(BlobError):
+    """The store answered, and the blob is missing or corrupt."""
+
+
 class Blobs:
     def __init__(self, location: str) -> None:
         """`location` is a folder, or s3://bucket/prefix with the AWS_* variables set."""
@@ -41,15 +45,15 @@ class Blobs:
             if not (self._folder and self._intact(sha256)):
                 self._store.put(sha256, data)
             if self._folder:
-                _sync(self._folder / sha256)
-                _sync(self._folder)
+                sync(self._folder / sha256)
+                sync(self._folder)
         return sha256
 
     def get(self, sha256: str) -> bytes:
         with _reported(f"blob {sha256}"):
             data = self._store.get(_key(sha256)).bytes().to_bytes()
         if hashlib.sha256(data).hexdigest() != sha256:
-            raise BlobError(f"blob {sha256} is corrupt: upload the file again, or restore it from a backup")
+            raise BlobDamaged(f"blob {sha256} is corrupt: upload the file again, or restore it from a backup")
         return data
 
     async def stream(self, sha256: str, start: int, end: int) -> AsyncIterator[bytes]:
@@ -81,7 +85,8 @@ def _key(sha256: str) -> str:
     return sha256
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Put a file, or a folder's names, on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -94,7 +99,7 @@ def _reported(what: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise BlobError(f"{what} is missing: upload the file again, or restore it from a backup") from None
+        raise BlobDamaged(f"{what} is missing: upload the file again, or restore it from a backup") from None
     except (BaseError, OSError) as error:
         cause = str(error).partition("\n")[0]  # a Rust debug dump follows
         raise BlobError(f"{what} cannot be used: {cause}") from None

@@ -1,6 +1,5 @@
 """`tinyship keys`"""
 
-import getpass
 from base64 import b64decode
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import click
 
-from tinyship.commands.local import local_server
+from tinyship.commands.local import data_option, local_actor, local_server
 from tinyship.commands.remote import FILE, client
 from tinyship.errors import Refused, TinyshipError
 from tinyship.output import as_json, emit, json_option, moment, note, table, yes_option
@@ -168,7 +167,7 @@ def new_root(file: Path, pkcs11: bool) -> None:
 
 @command.command("take-root")
 @click.argument("file", type=NEW_FILE)
-@click.option("--data", type=click.Path(file_okay=False, path_type=Path), help="[default: ./tinyship-data]")
+@data_option
 @json_option
 def take_root(file: Path, data: Path | None) -> None:
     """Move the root key off the server, into FILE. Run it there; the server may stay up.
@@ -179,7 +178,7 @@ def take_root(file: Path, data: Path | None) -> None:
     from tinyship_service.keys import setup
 
     with local_server(data=data) as server:
-        taken = key_id(setup.take_root(server, f"local:{getpass.getuser()}", file)).hex()
+        taken = key_id(setup.take_root(server, local_actor(), file)).hex()
     emit(
         {"id": taken, "file": str(file)},
         f"Root key {taken} is now only in {file}. Keep two copies, away from this machine: "

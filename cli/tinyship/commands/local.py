@@ -1,13 +1,25 @@
 """What the commands that work on a server's own folder and database share."""
 
+import getpass
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from tinyship.errors import TinyshipError
 
 if TYPE_CHECKING:
     from tinyship_service.server import Server
+
+data_option = click.option(
+    "--data", type=click.Path(file_okay=False, path_type=Path), help="[default: ./tinyship-data]"
+)
+
+
+def local_actor() -> str:
+    return f"local:{getpass.getuser()}"
 
 
 @contextmanager
@@ -16,19 +28,19 @@ def local_server(**options: Any) -> Iterator["Server"]:
     from pydantic import ValidationError
     from sqlalchemy.exc import ArgumentError, DBAPIError
 
-    from tinyship_service.errors import ServiceError, explain
+    from tinyship_service.errors import ServiceError
     from tinyship_service.server import Server
-    from tinyship_service.settings import Settings
+    from tinyship_service.settings import Settings, complaint
+    from tinyship_worker.blobs import BlobError
 
     try:
         settings = Settings(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
-        mistakes = [mistake for mistake in error.errors() if mistake["type"] != "default_factory_not_called"]
-        raise TinyshipError(f"Check the TINYSHIP_* settings: {explain(mistakes)}") from None
+        raise TinyshipError(complaint(error)) from None
     try:
         with closing(Server(settings)) as server:
             yield server
-    except ServiceError as error:
+    except (ServiceError, BlobError) as error:
         raise TinyshipError(str(error)) from None
     except DBAPIError as error:
         raise TinyshipError(f"The database cannot be used: {error.orig}") from None

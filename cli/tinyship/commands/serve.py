@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from tinyship.commands.local import local_server
+from tinyship.commands.local import data_option, local_server
 from tinyship.output import emit, json_option, note
 
 
 @click.command()
-@click.option("--data", type=click.Path(file_okay=False, path_type=Path), help="[default: ./tinyship-data]")
+@data_option
 @click.option("--host", help="[default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one.  [default: 8470]")
 @json_option
@@ -21,9 +21,8 @@ def command(data: Path | None, host: str | None, port: int | None) -> None:
 
     The first start creates the keys, the database, admin.token and root.pub in that folder.
     """
+    from tinyship_service import occupancy, setup, supervisor
     from tinyship_service.keys.setup import warnings
-
-    from tinyship_service import setup, supervisor
     from tinyship_service.monitoring import logs
 
     logs.configure("serve")
@@ -34,7 +33,8 @@ def command(data: Path | None, host: str | None, port: int | None) -> None:
         local_server(data=data, host=host, port=port) as server,
         supervisor.claim(server.settings) as listener,
     ):
-        setup.prepare(server)
+        with occupancy.using(server):
+            setup.prepare(server)
         with supervisor.children(server.settings, listener) as children:
             address, port = listener.getsockname()[:2]
             url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
@@ -46,4 +46,4 @@ def command(data: Path | None, host: str | None, port: int | None) -> None:
             )
             for warning in warnings(server):
                 note(f"Warning: {warning}")
-            supervisor.supervise(children, stop)
+            supervisor.supervise(server, children, stop)

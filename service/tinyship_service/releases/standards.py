@@ -8,10 +8,9 @@ from typing import Self
 from pydantic import Field, model_validator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
-from tinyship_gate.evaluation import read_evaluation
-from tinyship_worker.blobs import BlobError
 
 from tinyship_gate import static
+from tinyship_gate.evaluation import read_evaluation
 from tinyship_gate.profile import Profile, ProfileError, parse_profile
 from tinyship_gate.smoke import arena_findings
 from tinyship_protocol.messages import MAX_MODELS
@@ -23,6 +22,7 @@ from tinyship_service.releases import catalog, profiles, publishing, verdicts
 from tinyship_service.releases.tables import EvaluationRow, ProfileRow, ReleaseRow, Status
 from tinyship_service.server import Server
 from tinyship_service.shapes import Ask, View
+from tinyship_worker.blobs import BlobDamaged
 
 
 class ProfileChange(View):
@@ -145,7 +145,7 @@ def _recheck(server: Server, tx: Transaction, release: ReleaseRow, profile: Prof
         if smoke := catalog.report_of(release).smoke:
             findings = [*findings, *arena_findings(smoke, profile, release.model)]
         unfit = " ".join(finding.message for finding in findings if finding.severity == "error") or None
-    except BlobError:
+    except BlobDamaged:
         unfit = "Its stored bytes are damaged. Publish the same file again, then add the profile again."
     if unfit != release.unfit:
         release.unfit = unfit

@@ -1,11 +1,10 @@
 """How a release leaves `checking`, and how a signed one is revoked. Nothing unproven is signed."""
 
 import hashlib
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select
-from tinyship_worker.blobs import BlobError
-from tinyship_worker.jobs import JobFailed, SmokeJob, SmokeResult
 
 from tinyship_gate.contract import contract_findings, in_force
 from tinyship_gate.findings import Finding, error, note
@@ -20,6 +19,8 @@ from tinyship_service.keys import sealing, trust
 from tinyship_service.releases import catalog, jobs, profiles, transfers
 from tinyship_service.releases.tables import JobRow, ReleaseRow, Status
 from tinyship_service.server import COORDINATOR, Server
+from tinyship_worker.blobs import BlobDamaged, BlobError
+from tinyship_worker.jobs import JobFailed, SmokeJob, SmokeResult
 
 
 def record_about(tx: Transaction, event: Event, release: ReleaseRow, **fields: Any) -> None:
@@ -63,14 +64,15 @@ def take_failure(server: Server, failure: JobFailed) -> None:
         if owed := tx.get(JobRow, failure.id):
             owed.trouble = failure.reason
             if owed.release_id is not None:
-                stored_bytes(server, tx, tx.get_one(ReleaseRow, owed.release_id))
+                with suppress(BlobError):  # the store is out of reach, which passes
+                    stored_bytes(server, tx, tx.get_one(ReleaseRow, owed.release_id))
 
 
 def stored_bytes(server: Server, tx: Transaction, release: ReleaseRow) -> bytes | None:
     """The bytes of a release that is checking, hashed afresh. If they are damaged, it is rejected."""
     try:
         return server.blobs.get(release.sha256)
-    except BlobError:
+    except BlobDamaged:
         finding = error(
             "stored-bytes-damaged",
             "blob store",

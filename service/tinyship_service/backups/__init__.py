@@ -1,0 +1,1 @@
+"""Backups of a running server, and putting one back without moving any device."""
