@@ -7,7 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import SplitResult, urljoin, urlsplit
@@ -120,28 +120,47 @@ class HttpTransport:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> Iterator[Response]:
         parts = urlsplit(url)
-        with _explained(parts.netloc):
-            if parts.scheme == "https":
-                context = self._tls(parts.netloc == urlsplit(self._url).netloc)
-                connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-                    parts.netloc, timeout=PATIENCE, context=context
-                )
-            else:
-                connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)
-        try:
+        with ExitStack() as stack:
             with _explained(parts.netloc):
-                connection.connect()
-                self._socket = connection.sock
-                if self._aborted:
-                    raise ConnectionAbortedError("the agent is stopping")
+                connection = http.client.HTTPConnection(parts.netloc)
+                connection.sock = self._connect(parts, stack)
                 connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers)
                 reply = _Reply(connection.sock, parts.netloc)
             with reply.response:
                 fields = {name.lower(): value for name, value in reply.response.getheaders()}
                 yield Response(reply.response.status, fields, reply)
-        finally:
-            self._socket = None
-            connection.close()
+
+    def _connect(self, parts: SplitResult, stack: ExitStack) -> socket.socket:
+        """By hand, so that `abort` also reaches a connection or a handshake that hangs."""
+        secure = parts.scheme == "https"
+        found = socket.getaddrinfo(
+            parts.hostname, parts.port or (443 if secure else 80), type=socket.SOCK_STREAM
+        )
+        for family, kind, protocol, _, address in found:
+            try:
+                connected = self._watch(socket.socket(family, kind, protocol), stack)
+                connected.connect(address)
+                break
+            except OSError:
+                if address is found[-1][-1]:
+                    raise
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if not secure:
+            return connected
+        context = self._tls(parts.netloc == urlsplit(self._url).netloc)
+        wrapped = context.wrap_socket(
+            connected, server_hostname=parts.hostname, do_handshake_on_connect=False
+        )
+        self._watch(wrapped, stack)
+        wrapped.do_handshake()
+        return wrapped
+
+    def _watch(self, opened: socket.socket, stack: ExitStack) -> socket.socket:
+        self._socket = stack.enter_context(opened)
+        if self._aborted:
+            raise ConnectionAbortedError("the agent is stopping")
+        opened.settimeout(PATIENCE)
+        return opened
 
 
 class _PacedSocket(io.RawIOBase):

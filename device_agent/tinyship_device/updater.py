@@ -33,7 +33,7 @@ class Updater:
     def __init__(self, storage: Storage, transport: Transport | None, host: Host, hooks: Hooks) -> None:
         self._storage, self._transport, self._host, self._hooks = storage, transport, host, hooks
         self._runner = Runner(storage, host, hooks)
-        # Refusals, deferrals and failed fetches. They stay off flash, so that no server can wear it out.
+        # Refusals, deferrals and failed fetches. They stay off flash, which each poll would wear.
         self._notes: dict[str, OrderReport] = {}
 
     def boot(self) -> None:

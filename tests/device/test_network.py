@@ -1,9 +1,11 @@
 import datetime
 import ipaddress
+import socket
 import ssl
 import threading
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography import x509
@@ -130,6 +132,16 @@ def test_abort_ends_a_request_that_hangs():
         with pytest.raises(NetworkError):
             Link(http).release(bytes(32))
         released.set()
+
+
+def test_abort_ends_a_handshake_that_hangs():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        http = HttpTransport(f"https://127.0.0.1:{listener.getsockname()[1]}")
+        request = pool.submit(Link(http).profile)
+        with listener.accept()[0] as accepted:
+            accepted.recv(1)
+            http.abort()
+            assert isinstance(request.exception(transport.PATIENCE / 2), NetworkError)
 
 
 @pytest.mark.parametrize("value", ["120", "Thu, 01 Jan 2099 00:02:00 GMT"])

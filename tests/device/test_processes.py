@@ -143,6 +143,21 @@ def test_disk_that_fills_at_any_write_keeps_the_model(board, server, monkeypatch
     assert 20 < room < 999
 
 
+def test_file_system_that_turned_read_only_still_boots(board, monkeypatch):
+    board.enroll().take(board.publish(1))
+    real_open = os.open
+
+    def read_only(path, flags, *rest):
+        if flags & os.O_RDWR:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return real_open(path, flags, *rest)
+
+    monkeypatch.setattr(os, "open", read_only)
+    with Agent(board.directory, background=False) as agent:
+        agent.sync()
+        assert agent.model("wakeword").version == "1"
+
+
 def test_one_agent_owns_a_folder_at_a_time(board):
     with Agent(board.enroll().directory), pytest.raises(DeviceError, match="another agent owns"):
         Agent(board.directory).__enter__()

@@ -20,7 +20,6 @@ from tests.device.rig import BAD, Rig
 from tinyship_device import factory
 from tinyship_device.flash import Area
 from tinyship_device.flash.simulated import Geometry, PowerCut, SimulatedChip
-from tinyship_protocol.delta import RESTART_INTERVAL
 from tinyship_protocol.documents import Action, Encoding
 from tinyship_protocol.failures import Failure
 from tinyship_protocol.messages import BankState, DeviceProfile, SlotSizes
@@ -76,7 +75,7 @@ class Step:
 def life(server, encoding, sector, chance, rig):
     """The steps, each with the server set for it. `rig()` is the device as the last one left it."""
     # Long enough for a download to pass a checkpoint.
-    size = max(sector, 4 * min(sector, 4096) if encoding is Encoding.RAW else RESTART_INTERVAL) + 777
+    size = max(sector, 4 * min(sector, 4096)) + 777
     weights = bytearray((chance.randbytes(997) * (size // 997 + 1))[:size])
     slots = tuple(SlotSizes(model=model, bank=size) for model in ("wakeword", "front", "back"))
     server.profile = DeviceProfile(name="default", runtime=server.profile.runtime, slots=slots)
@@ -87,9 +86,8 @@ def life(server, encoding, sector, chance, rig):
         published = server.publish(bytes(weights), version, **changes)
         if encoding is not Encoding.RAW:
             base = base if encoding is Encoding.PATCH else None
-            published = server.encoded(
-                published, delta.make(base.data if base else b"", published.data).data, base
-            )
+            patch = delta.make(base and base.data, published.data, restart_interval=8192)
+            published = server.encoded(published, patch.data, base)
             del server.blobs[published.release.sha256]  # or a broken resume could hide behind the fallback
         server.roll_out(published)
         return published

@@ -41,7 +41,7 @@ class Fleet:
         prefix = prefix or f"sim-{secrets.token_hex(3)}"
         chance = random.Random(seed)
         try:
-            transport = HttpTransport(server) if isinstance(server, str) else server
+            transport = HttpTransport(server, allow_http=True) if isinstance(server, str) else server
             self.devices = [
                 SimulatedDevice(f"{prefix}-{number:0{len(str(count))}}", transport, chance.getrandbits(32))
                 for number in range(1, count + 1)

@@ -50,10 +50,11 @@ class FileRegion:
 
     def allocate(self) -> None:
         """Take the space now, so that a disk that fills later cannot stop a boot record."""
+        with _explained(self.path):
+            present = self.path.stat().st_size if self.path.exists() else 0
+        if present >= self.size:
+            return  # unopened, so that a file system that has turned read-only still boots
         with self.opened() as descriptor:
-            present = os.fstat(descriptor).st_size
-            if present >= self.size:
-                return
             try:
                 for offset in range(present, self.size, 2**16):
                     self.erase(offset, 2**16)
