@@ -74,6 +74,11 @@ def test_the_report_names_the_release_that_it_was_compared_with(blobs):
     assert result.smoke.score.accuracy > result.smoke.baseline.accuracy
 
 
+def test_a_maximum_drop_with_nothing_deployed_checks_nothing_and_says_so(blobs):
+    evaluation = Evaluation(sha256=blobs.put(GESTURE_SET.read_bytes()), max_drop=0)
+    assert codes(perform(job(blobs, evaluation=evaluation), blobs), "note") == ["accuracy-unchecked"]
+
+
 def test_a_damaged_blob_is_trouble_and_no_verdict(blobs, tmp_path):
     owed = job(blobs)
     (tmp_path / "blobs" / owed.sha256).write_bytes(b"rot")

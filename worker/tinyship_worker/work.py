@@ -3,7 +3,7 @@
 import logging
 
 from tinyship_gate.evaluation import read_evaluation
-from tinyship_gate.smoke import Thresholds
+from tinyship_gate.smoke import Smoke, Thresholds
 from tinyship_protocol import cbor
 from tinyship_worker import delta
 from tinyship_worker.blobs import BlobError, Blobs
@@ -32,6 +32,10 @@ def _smoke(job: SmokeJob, blobs: Blobs) -> SmokeResult:
         verdict.findings.append(accuracy.unchecked("the model was not run"))
     elif verdict.self_test and not job.evaluation:
         verdict.findings.append(accuracy.unchecked(f"{job.model} has no evaluation set"))
+    elif verdict.self_test and not _held_to_a_bound(verdict.smoke):
+        verdict.findings.append(
+            accuracy.unchecked("it was scored, but had no bound or deployed release to meet")
+        )
     return SmokeResult(
         id=job.id,
         sha256=job.sha256,
@@ -41,6 +45,11 @@ def _smoke(job: SmokeJob, blobs: Blobs) -> SmokeResult:
         arena=verdict.smoke.arena or 0,
         unrunnable=list(verdict.smoke.not_run),
     )
+
+
+def _held_to_a_bound(smoke: Smoke) -> bool:
+    bounds = smoke.thresholds or Thresholds()
+    return any(bound is not None for bound in (bounds.min_accuracy, bounds.max_error, smoke.baseline))
 
 
 def _exam(job: SmokeJob, blobs: Blobs) -> accuracy.Exam | None:

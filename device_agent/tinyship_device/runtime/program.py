@@ -17,6 +17,7 @@ from tinyship_protocol.documents import Release
 from tinyship_protocol.failures import Failure, ProtocolError
 
 _KEEPER = Path(__file__).with_name("keeper.py")
+_STDERR = 2  # the agent's standard output may be JSON
 _RETRY_SECONDS = 0.1
 _EXIT_SECONDS = 10.0  # after SIGKILL, only a process stuck in the kernel takes this long
 
@@ -60,6 +61,7 @@ class RunningProgram:
                 *self._fill(program.command),
             ],
             stdin=subprocess.PIPE,
+            stdout=_STDERR,
             bufsize=0,
             env=self._environment,
             pass_fds=[hold],
@@ -117,7 +119,11 @@ class RunningProgram:
     def _healthy(self, command: Sequence[str], seconds: float) -> bool:
         try:
             probe = subprocess.Popen(
-                self._fill(command), stdin=subprocess.DEVNULL, env=self._environment, start_new_session=True
+                self._fill(command),
+                stdin=subprocess.DEVNULL,
+                stdout=_STDERR,
+                env=self._environment,
+                start_new_session=True,
             )
         except OSError as error:
             raise ProtocolError(

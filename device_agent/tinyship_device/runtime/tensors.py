@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TensorInfo:
     name: str
     dtype: np.dtype[Any]
@@ -43,12 +43,7 @@ class TensorInfo:
 
     def real(self, array: Array) -> Array:
         """What a quantized tensor's integers stand for."""
-        if not self.scale:
-            return array
-        real = array.astype(np.float32)
-        real -= self.zero_point
-        real *= self.scale
-        return real
+        return self._quantizer.dequantize(array) if self.scale else array
 
     def _shaped(self, array: Array) -> Array:
         if array.shape == self.shape:
@@ -59,25 +54,38 @@ class TensorInfo:
             raise ValueError(f"the model takes {self}, not the shape {list(array.shape)}")
         return array.reshape(self.shape)
 
-    @np.errstate(over="ignore", under="ignore")
     def _quantized(self, array: Array) -> Array:
         if array.dtype.kind != "f":
             raise ValueError(
                 f"the model takes {self}, not {array.dtype}: "
                 f"pass floats to have them quantized, or {self.dtype} values that already are"
             )
+        return self._quantizer.quantize(array)
+
+    @cached_property
+    def _quantizer(self) -> "_Quantizer":
+        return _Quantizer(self)
+
+
+class _Quantizer:
+    """On the path of every inference, so its numbers are arrays already: NumPy converts Python's slowly."""
+
+    def __init__(self, tensor: TensorInfo) -> None:
+        self._integers = tensor.dtype
         # Single precision, as on a microcontroller, cannot hold the ends of a 32-bit range.
-        steps = np.array(array, np.float32 if self.dtype.itemsize < 4 else np.float64)
-        if np.count_nonzero(np.isnan(steps)):
+        self._floats = np.dtype(np.float32 if tensor.dtype.itemsize < 4 else np.float64)
+        limits = np.iinfo(tensor.dtype)
+        self._scale, self._zero_point, self._low, self._high = (
+            np.array(number, self._floats)
+            for number in (tensor.scale, tensor.zero_point, limits.min, limits.max)
+        )
+
+    @np.errstate(over="ignore", under="ignore")
+    def quantize(self, array: Array) -> Array:
+        if np.count_nonzero(np.isnan(array)):
             raise ValueError("the input holds NaN, which cannot be quantized")
-        steps /= self.scale
-        np.rint(steps, out=steps)
-        steps += self.zero_point
-        low, high = _limits(self.dtype)
-        np.minimum(np.maximum(steps, low, out=steps), high, out=steps)
-        return steps.astype(self.dtype)
+        steps = np.rint(array.astype(self._floats, copy=False) / self._scale) + self._zero_point
+        return np.asarray(steps.clip(self._low, self._high), self._integers)
 
-
-@cache
-def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+    def dequantize(self, array: Array) -> Array:
+        return np.asarray((array.astype(self._floats) - self._zero_point) * self._scale, np.float32)

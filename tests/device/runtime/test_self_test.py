@@ -134,13 +134,20 @@ def test_the_largest_self_test_fits_a_release():
 def test_another_model_fails():
     other = (needs.DEMO_MODELS / "gesture-bad.tflite").read_bytes()
     release = release_of(GESTURE, Runtime.TFLM)
-    assert not passes(release.self_test, builder(Runtime.TFLM)(Specimen(other), release.arena))
+    assert not passes(release.self_test, builder(Runtime.TFLM)(Specimen(other, Runtime.TFLM), release.arena))
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "kws_ref_model",
+        [
+            "kws_ref_model",
+            "pretrainedResnet_quant",
+            "vww_96_int8",
+            "vww_96_float",
+            "okay_nabu",
+            "trained_lstm_int8",
+        ],
         "pretrainedResnet_quant",
         "vww_96_int8",
         "vww_96_float",
@@ -154,4 +161,4 @@ def test_another_model_fails():
 )
 def test_kernels_that_round_differently_pass(name, recorded, run):
     data = (needs.shared() / "models" / "good" / f"{name}.tflite").read_bytes()
-    assert passes(release_of(data, recorded).self_test, builder(run)(Specimen(data), 2**20))
+    assert passes(release_of(data, recorded).self_test, builder(run)(Specimen(data, run), 2**20))

@@ -12,6 +12,7 @@ import signal
 import socket
 import struct
 import sys
+import warnings
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
@@ -58,7 +59,9 @@ def _answer(answer: object) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for number in (signal.SIGINT, signal.SIGCHLD, signal.SIGXCPU):  # an ignored signal is inherited
+        signal.signal(number, signal.SIG_DFL)
+    warnings.simplefilter("ignore")  # showing one would read source files
     import_module(sys.argv[1]).warm_up(*sys.argv[2:])
     gc.freeze()  # or a collection in a child copies every page
     with suppress(ConnectionError):

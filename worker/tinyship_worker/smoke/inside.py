@@ -1,4 +1,4 @@
-"""The tasks that run a model, in the sandbox. What they need is imported here, since there it cannot be."""
+"""The tasks that run a model, in the sandbox. There they can import only what `warm_up` has."""
 
 import ctypes
 import hashlib
@@ -27,6 +27,7 @@ class Specimen:
     """A model, as the bank in memory that an adapter is built on."""
 
     data: bytes
+    runtime: Runtime
     path = None
 
     @property
@@ -44,14 +45,12 @@ class Specimen:
 
 
 def warm_up(runtime: str) -> None:
-    global _build, _runtime
-    _build = builder(Runtime[runtime.upper()])
-    _runtime = import_module(_build.__module__)
+    builder(Runtime[runtime.upper()])
     import_module(f"{__package__}.scoring")
 
 
 def load(specimen: Specimen, arena: int) -> Adapter:
-    return _build(specimen, arena)
+    return builder(specimen.runtime)(specimen, arena)
 
 
 def observe(
@@ -95,8 +94,10 @@ def _silent(test: SelfTest, adapter: Adapter) -> SelfTest:
 
 def second_opinion(specimen: Specimen, test: SelfTest) -> Iterator[Any]:
     """How far LiteRT's own kernels, which round differently from XNNPACK's, are from each expectation."""
+    from tinyship_device.runtime import litert
+
     try:
-        answers = self_test.answers(test, _runtime.Interpreter(specimen, 0, delegates=False))
+        answers = self_test.answers(test, litert.Interpreter(specimen, 0, delegates=False))
     except (RuntimeError, ValueError):
         return
     yield [self_test.difference(expectation, answers) for expectation in test.expectations]
@@ -104,11 +105,13 @@ def second_opinion(specimen: Specimen, test: SelfTest) -> Iterator[Any]:
 
 def probe_arenas(specimen: Specimen, too_small: int, enough: int) -> Iterator[Any]:
     """Narrow the bounds by allocating alone. They are told before each probe, since one may crash."""
-    variables = _runtime.count_variables(specimen.data)
+    from tinyship_device.runtime import tflm
+
+    variables = tflm.count_variables(specimen.data)
     while (size := between(too_small, enough)) is not None:
         yield too_small, enough
         try:
-            _runtime.allocate(specimen.data, size, variables)
+            tflm.allocate(specimen.data, size, variables)
             enough = size
         except (RuntimeError, ValueError):
             too_small = size

@@ -6,6 +6,7 @@ from typing import Any
 from tinyship_gate.findings import Finding, error
 from tinyship_gate.model import Model
 from tinyship_gate.record import Record
+from tinyship_protocol.documents import Runtime
 from tinyship_protocol.self_test import SelfTest
 from tinyship_worker.sandbox.client import Outcome, Sandbox
 from tinyship_worker.sandbox.confinement import MEMORY_BYTES
@@ -39,7 +40,7 @@ class Subject:
         self.model = model
         self.layers: tuple[str, ...] = ()
         self._sandbox, self._runtime = sandbox, runtime
-        self._specimen = inside.Specimen(model.data)
+        self._specimen = inside.Specimen(model.data, Runtime[runtime.upper()])
         self._announced = list(undefined.announcements(model.subgraphs[0]))
         # Room for every activation at once, scratch buffers beside them, and the interpreter's own records.
         tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
