@@ -44,3 +44,11 @@ def test_fleet_polls_over_http_and_reports_what_it_infers(board, server):
 def test_refused_enrolment_is_explained(server):
     with pytest.raises(TinyshipError, match="not an enrolment token"):
         Fleet(server, "wrong", 1)
+
+
+def test_simulate_enrols_devices_with_a_real_server(live):
+    lines = live.json("simulate", "--devices", 3, "--seconds", 0.5, "--prefix", "simulate-test")
+    assert (lines[-1]["devices"], lines[-1]["errors"]) == (3, 0)
+    assert {f"simulate-test-{n}" for n in "123"} <= {device["id"] for device in live.json("device", "list")}
+    again = live.run("simulate", "--devices", 3, "--seconds", 0, "--prefix", "simulate-test")
+    assert (again.returncode, "could not enrol" in again.stderr) == (2, True)
