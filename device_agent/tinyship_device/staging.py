@@ -17,6 +17,7 @@ from tinyship_protocol.messages import BankState, OrderReport
 
 Pieces = Iterator[tuple[bytes, delta.RestartPoint]]
 GONE = (403, 404, 410, 416)
+USABLE = (BankState.STAGED, BankState.CONFIRMED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,23 +40,21 @@ class Stager:
         self._stage(lambda region: self._download(region, link, transfer))
 
     def copy(self, source: Body) -> None:
-        self._stage(
-            lambda region: self._write(region, self._begin(self._release.sha256, False), self._raw(source))
-        )
+        def fill(region: Region) -> None:
+            self._write(region, self._begin(self._release.sha256, resume=False), self._raw(source))
+
+        self._stage(fill)
 
     def _stage(self, fill: Callable[[Region], None]) -> None:
-        storage, spare = self._storage, self._slot.spare
+        storage, spare, size = self._storage, self._slot.spare, self._release.size
         # Bytes that a cut may have torn can hash right once and wrong ever after, so they never count.
-        whole = (
-            spare and spare.state is not BankState.DOWNLOADING and storage.holds(self._bank, self._release)
-        )
-        labelled = spare and spare.state is not BankState.DISCARDED and spare.release_id == self._verified.id
-        if whole and labelled and storage.signed_release(self._model, self._bank) == self._verified.signed:
+        stable = spare is not None and spare.state is not BankState.DOWNLOADING
+        whole = stable and storage.holds(self._bank, self._release)
+        usable = spare and spare.state in USABLE and spare.release_id == self._verified.id
+        if whole and usable and storage.signed_release(self._model, self._bank) == self._verified.signed:
             return  # as it stands, so that a confirmed spare can still be fallen back on
-        size = self._release.size
-        with storage.bank(self._model, self._bank).rewrite(
-            storage.identity.limit(self._model).bank or size
-        ) as region:
+        bank_size = storage.identity.limit(self._model).bank or size
+        with storage.bank(self._model, self._bank).rewrite(bank_size) as region:
             if whole:
                 self._record(Checkpoint(transfer=self._release.sha256, fetched=size, written=size))
             else:
@@ -79,7 +78,7 @@ class Stager:
     def _transfer(self, region: Region, link: Link, transfer: Transfer) -> None:
         with ExitStack() as stack:
             read_base, base_size = self._base(transfer, stack)
-            start = self._begin(transfer.sha256, True)
+            start = self._begin(transfer.sha256, resume=True)
             source = stack.enter_context(
                 closing(BlobReader(link, transfer.sha256, start.fetched, transfer.size))
             )

@@ -19,6 +19,7 @@ MIN_RATE = 64  # bytes a second: a slower trickle uses up the patience too
 MAX_OVERHEAD = 2**17  # bytes of headers and framing for each read of the body
 MAX_REDIRECTS = 3
 REDIRECTS = (301, 302, 303, 307, 308)
+NO_CERTIFICATE = "the CA file holds no certificate in PEM form"
 X509_V_FLAG_NO_CHECK_TIME = 0x200000
 CLOCK_WAS_SET = 1_767_225_600  # 2026-01-01, before this program existed
 
@@ -44,7 +45,9 @@ class Transport(Protocol):
 class HttpTransport:
     def __init__(self, url: str, ca: str | None = None, allow_http: bool = False) -> None:
         self._url = url.rstrip("/")
-        self._ca = ca
+        if ca is not None and "CERTIFICATE-----" not in ca:  # an empty one would select the system's CAs
+            raise DeviceError(NO_CERTIFICATE)
+        self._ca = ca and ca.encode("ascii", "ignore").decode()  # bundles have comments in any script
         self._allow_http = allow_http
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._socket: socket.socket | None = None
@@ -107,7 +110,7 @@ class HttpTransport:
                 if self._ca and not own_server:
                     context.load_verify_locations(cadata=self._ca)
             except (ssl.SSLError, TypeError, ValueError):
-                raise DeviceError("the CA file holds no certificate in PEM form") from None
+                raise DeviceError(NO_CERTIFICATE) from None
             self._contexts[own_server] = context
         context = self._contexts[own_server]
         # A board with no battery wakes up decades ago, when no certificate was valid yet.

@@ -55,12 +55,13 @@ def certified(folder, address="127.0.0.1"):
 def test_tls_is_verified_and_a_private_ca_can_be_named(tmp_path):
     context, ca = certified(tmp_path)
     with serving(hello, context) as url:
-        assert fetch(url, ca=ca) == fetch(url, ca=ca.replace("\n", "\r\n")) == b"hello"
+        assert fetch(url, ca=ca) == fetch(url, ca="# Tést\n" + ca.replace("\n", "\r\n")) == b"hello"
         for other in None, certified(tmp_path)[1]:
             with pytest.raises(NetworkError, match="cannot trust the certificate"):
                 fetch(url, ca=other)
-        with pytest.raises(DeviceError, match="no certificate in PEM form"):
-            fetch(url, ca="not a certificate")
+        for broken in "", ca[:200]:
+            with pytest.raises(DeviceError, match="no certificate in PEM form"):
+                fetch(url, ca=broken)
 
 
 def test_certificate_for_another_host_is_refused_even_with_no_clock(tmp_path, monkeypatch):

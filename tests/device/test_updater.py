@@ -90,6 +90,23 @@ def test_failed_trial_is_final_for_its_order_and_raises_no_floor(rig, server):
     assert rig.loaded.count(BAD) == 1
 
 
+def test_new_order_tries_a_failed_release_again_with_no_download(rig, server, second):
+    verdicts = iter([False, True])
+    rig = Rig(server, rig.chip, health_check=lambda _: next(verdicts))
+    rig.take(second)
+    rig.take(second)
+    assert (rig.versions, len(downloads(server))) == ({"wakeword": "2"}, 1)
+
+
+def test_discarded_download_is_forgotten(rig, server, second):
+    server.blobs[second.transfer.sha256] = second.data[:30_000]
+    with pytest.raises(NetworkError):
+        rig.take(second)
+    server.roll_out(second, action=Action.DISCARD)
+    rig.sync()
+    assert server.reported().spare is None
+
+
 def test_failed_first_install_leaves_the_slot_empty_and_usable(server, first):
     rig = Rig(server).enroll()
     rig.take(server.publish(BAD, "0"))
