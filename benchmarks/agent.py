@@ -137,15 +137,17 @@ def _starts() -> Iterator[list[str]]:
     for runtime in installed():
         with tempfile.TemporaryDirectory() as folder:
             _factory_install(Path(folder), model.read_bytes(), runtime)
-            for who, script in (("bare", _BARE_START[runtime]), ("agent", _AGENT_START)):
-                command = [
-                    sys.executable,
-                    "-c",
-                    script.format(model=str(model), folder=f"{folder}/device") + _PEAK,
-                ]
-                start = partial(subprocess.check_output, command, stderr=subprocess.DEVNULL)
-                (seconds,) = measure.medians([start], 5)
-                yield [f"{who}, {runtime.name.lower()}", f"{1e3 * seconds:.0f}", f"{int(start()) / 1024:.0f}"]
+            scripts = {"bare": _BARE_START[runtime], "agent": _AGENT_START}
+            starts = [
+                partial(_peak_kib, script.format(model=str(model), folder=f"{folder}/device"))
+                for script in scripts.values()
+            ]
+            for who, start, seconds in zip(scripts, starts, measure.medians(starts, 7), strict=True):
+                yield [f"{who}, {runtime.name.lower()}", f"{1e3 * seconds:.0f}", f"{start() / 1024:.0f}"]
+
+
+def _peak_kib(script: str) -> int:
+    return int(subprocess.check_output([sys.executable, "-c", script + _PEAK], stderr=subprocess.DEVNULL))
 
 
 def _factory_install(folder: Path, data: bytes, runtime: Runtime) -> None:
