@@ -1,4 +1,4 @@
-"""An idle check-in beside gooseBit's idle poll, and what 100,000 devices do to it and to the operator's calls.
+"""An idle check-in beside gooseBit's idle poll, and what 100,000 devices do to it and to operators' calls.
 
 gooseBit needs an environment of its own: GOOSEBIT_PYTHON names the Python in which `goosebit` is installed.
 """
@@ -86,7 +86,7 @@ def server_on(data: Path) -> closing[Server]:
 
 def in_rollout(data: Path, share: float) -> tuple[Path, set[str]]:
     """A copy in which version 2 has reached this share of the devices, and soaks."""
-    copy = Path(shutil.copytree(data, data.with_name("in-rollout")))
+    copy = Path(shutil.copytree(data, data.with_name("in-rollout"), ignore=shutil.ignore_patterns("broker")))
     with server_on(copy) as server:
         with server.write("benchmark") as tx:
             rollout = starting.start(tx, NEW)

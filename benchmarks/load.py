@@ -23,7 +23,8 @@ function request()
 end
 function done(summary, latency)
   local e = summary.errors
-  print("result", summary.requests, e.status + e.connect + e.read + e.write, latency:percentile(99), summary.bytes)
+  local errors = e.status + e.connect + e.read + e.write
+  print("result", summary.requests, errors, latency:percentile(99), summary.bytes)
 end
 """
 

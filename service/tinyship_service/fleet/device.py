@@ -65,7 +65,7 @@ class Stored:
 
     def __init__(self, session: Session, row: DeviceRow) -> None:
         self.session, self.row = session, row
-        self.asked_for_turn = False
+        self.turns_moved = False  # it asked for a turn, or gave one up
         self.labels = labels_of(session, [row.id])[row.id]
         self.slots = {s.model: s for s in session.scalars(select(SlotRow).filter_by(device=row.id))}
         self.attempts = {a.rollout: a for a in session.scalars(select(AttemptRow).filter_by(device=row.id))}

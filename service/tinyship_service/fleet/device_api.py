@@ -94,6 +94,7 @@ class DeviceApi:
                     stale = presence.write(tx, sightings)
                 self._beaten_at = tx.now
                 self._roster.forget(stale)
+            self._roster.expire()
             self._flushed_at = time.monotonic()
 
     async def _answer(self, credential_sha256: bytes, body: bytes) -> bytes:
@@ -125,8 +126,8 @@ class DeviceApi:
         with self._sighting:
             self._sightings.pop(device.id, None)
         self._roster.remember(credential_sha256, Known(device, digest, stored.row.changes), current.revision)
-        if stored.asked_for_turn:
-            self._roster.recount_turns()
+        if stored.turns_moved:
+            self._roster.expire()
         return self._directive(current, device.id, report.nonce, order)
 
     def _directive(self, current: Current, device_id: str, nonce: bytes, order: Order | None) -> bytes:

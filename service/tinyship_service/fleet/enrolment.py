@@ -20,6 +20,7 @@ from tinyship_service.fleet.tables import DeviceRow, EnrolmentTokenRow, LabelRow
 from tinyship_service.keys import trust
 from tinyship_service.releases import profiles
 from tinyship_service.rollouts import cohorts
+from tinyship_service.rollouts import plan as plans
 
 _ANOTHER = "Make one with `tinyship enroll-token create`."
 
@@ -40,6 +41,8 @@ def enrol(tx: Transaction, asked: Enrolment) -> Welcome:
         _require_valid(token, tx.now)
         _require_free(tx, asked, device, token)
         device = _admit(tx, asked, device, token)
+    elif device.profile != token.profile and not plans.load(tx).replaces(device.profile, token.profile):
+        raise Conflict(f"{device.id} has profile {device.profile}. To change that, {_own_token(device)}")
     profile = described(profiles.get(tx, device.profile))
     if profile.runtime not in asked.runtimes:
         raise Invalid(
@@ -74,9 +77,13 @@ def _require_free(
         raise Conflict("That secret was retired, or is another device's. Enrol with a new one.")
     if device and device.presence != Presence.RETIRED and not token.device:
         raise Conflict(
-            f"The id {device.id} is taken. If this is that device after a wipe, enrol it with a token from "
-            f"`tinyship enroll-token create --device {device.id}`."
+            f"The id {device.id} is taken. If that is this device, after a wipe or with another profile, "
+            f"{_own_token(device)}"
         )
+
+
+def _own_token(device: DeviceRow) -> str:
+    return f"enrol it with a token from `tinyship enroll-token create --device {device.id}`."
 
 
 def _admit(

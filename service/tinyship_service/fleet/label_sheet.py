@@ -26,6 +26,7 @@ _is_id = re.compile(names.DEVICE_ID).fullmatch
 class Header(NamedTuple):
     line: int
     separator: str
+    cells: list[str]
     keys: list[str]  # empty for a column with no heading
     id_column: int
 
@@ -39,7 +40,7 @@ def read(data: bytes) -> dict[str, dict[str, str]]:
     header = _header(text)
     labels: dict[str, dict[str, str]] = {}
     for line, cells in _rows(text, header.separator, strict=True):
-        if line > header.line and any(cells):
+        if line > header.line and any(cells) and cells != header.cells:
             device, found = _row(line, cells, header)
             for key, value in found.items():
                 if labels.setdefault(device, {}).setdefault(key, value) != value:
@@ -68,7 +69,7 @@ def _header(text: str) -> Header:
             keys = [str(label_key(cell)) for cell in cells]
             heading = next((each for each in ID_HEADINGS if each in keys), None)
             if heading and sum(map(bool, keys)) > 1:
-                found.append(Header(line, separator, keys, keys.index(heading)))
+                found.append(Header(line, separator, cells, keys, keys.index(heading)))
     if not found:
         raise Invalid(
             "The file has no header. It needs a row such as `device,ring,site`, above one for each device."

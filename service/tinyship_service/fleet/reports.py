@@ -83,7 +83,7 @@ def _follow_order(
     if slot.phase == Phase.DOWNLOADING and slot.failure:
         slot.failed_fetches += 1
         if attempt:
-            attempts.end_turn(attempt, tx.now)
+            attempts.end_turn(stored, attempt, tx.now)
     elif order and order.phase in _FAILED:
         slot.update_state = UpdateState.FAILED
         mark_failed(slot)

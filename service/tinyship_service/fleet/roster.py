@@ -129,7 +129,8 @@ class Roster:
             if revision >= self._revision >= 0:
                 self._keep(credential_sha256, known)
 
-    def recount_turns(self) -> None:
+    def expire(self) -> None:
+        """Make the next check-in refresh first."""
         self._fresh_until = 0
 
     def forget(self, ids: Iterable[str]) -> None:

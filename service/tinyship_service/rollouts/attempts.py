@@ -34,6 +34,7 @@ def record(
     # A lease that has run out is kept as a mark: its device lets others go first.
     keeps_turn = step is Step.DOWNLOADING or step is Step.STALLED or (canary and step in UNDER_WAY)
     if not keeps_turn and (step is not Step.WAITING or (attempt.lease_until or 0) > tx.now):
+        stored.turns_moved |= attempt.lease_until is not None
         attempt.lease_until = None
     if attempt.step not in (*UNDER_WAY, Step.SILENT):
         attempt.stage = min(rollout.cohorts.stage(stored.row.lot), rollout.stage)
@@ -75,7 +76,7 @@ def take_turn(tx: Transaction, stored: Stored, rollout: Rollout, seconds: float,
     attempt, profile = stored.attempts.get(rollout.id), stored.row.profile
     if attempt and attempt.lease_until and attempt.lease_until + pause > tx.now:
         return attempt.lease_until > tx.now
-    stored.asked_for_turn = True
+    stored.turns_moved = True
     tx.lock(rollout.source)
     if is_full(rollout, profile, leases(tx, tx.now)):
         return False
@@ -91,6 +92,7 @@ def take_turn(tx: Transaction, stored: Stored, rollout: Rollout, seconds: float,
     return True
 
 
-def end_turn(attempt: AttemptRow, now: float) -> None:
+def end_turn(stored: Stored, attempt: AttemptRow, now: float) -> None:
     if attempt.lease_until:
         attempt.lease_until = min(attempt.lease_until, now)
+        stored.turns_moved = True

@@ -116,6 +116,13 @@ class Plan:
     def release(self, release_id: int | None) -> Release | None:
         return None if release_id is None else self.releases.get(release_id)
 
+    def rivals(self, release: Release) -> list[Release]:
+        """The other releases of its model and profile."""
+        alike = (
+            r for r in self.releases.values() if (r.model, r.profile) == (release.model, release.profile)
+        )
+        return [each for each in alike if each is not release]
+
     def successor(self, rollout: Rollout) -> Rollout | None:
         """A newer, complete rollout that leaves this one no device."""
         newer = (each for each in self.rollouts.values() if each.id > rollout.id)

@@ -110,26 +110,23 @@ def scope(session: Session, plan: Plan, new: NewRollout) -> Scope:
         raise Conflict("No profile has all of these releases. Publish them for the same profile.")
     matching = (DeviceRow.presence != Presence.RETIRED, *has_labels(new.where, DeviceRow.id))
     in_use = [name for name in plan.profiles if _any(session, DeviceRow.profile == name, *matching)]
-    for name in set(covered) & set(in_use) or covered:
-        require_group(plan.profiles[name], new.releases)
     uncovered = [
         name for name in in_use if name not in covered and any(map(plan.profiles[name].slot, new.releases))
     ]
-    releases = [plan.by_name[*named, name] for name in covered for named in new.releases.items()]
-    stuck = {release.profile: why for release in releases if (why := _no_way_back(session, plan, release))}
-    relevant = set(covered) & set(in_use) or set(covered)
+    reached = [name for name in covered if name in in_use]
+    stuck = {}
+    for name in reached or covered:
+        require_group(plan.profiles[name], new.releases)
+        if why := _no_way_back(session, plan, [plan.by_name[*named, name] for named in new.releases.items()]):
+            stuck[name] = why
     no_way_back = None
-    notes = [
-        f"Devices of profile {name} cannot be rolled back: {stuck[name]}." for name in stuck.keys() & relevant
-    ]
-    if relevant <= stuck.keys():
-        no_way_back = stuck[min(relevant)]
+    notes = [f"Devices of profile {name} cannot be rolled back: {why}." for name, why in stuck.items()]
+    if len(stuck) == len(reached or covered):
+        no_way_back = min(stuck.values())
         notes = [f"If this rollout halts, it cannot roll back: {no_way_back}."]
-    if not set(covered) & set(in_use):
-        notes.append(
-            "No device matches yet. Those that enrol or are labelled later will follow this rollout."
-        )
-    return Scope(covered, uncovered, no_way_back, sorted(notes))
+    if not reached:
+        notes.append("No device matches yet. Those that enrol or are labelled later will follow it.")
+    return Scope(covered, uncovered, no_way_back, notes)
 
 
 def require_group(profile: Profile, versions: dict[str, str]) -> None:
@@ -155,27 +152,19 @@ def _offered(session: Session, model: str, version: str) -> set[str]:
     )
 
 
-def _no_way_back(session: Session, plan: Plan, release: Release) -> str | None:
-    earlier = [
-        other
-        for other in plan.releases.values()
-        if (other.model, other.profile) == (release.model, release.profile)
-        and other != release
-        and not other.revoked
-    ]
+def _no_way_back(session: Session, plan: Plan, group: list[Release]) -> str | None:
+    def in_use(release: Release) -> bool:
+        rolled_out = any(each.state is not State.ROLLED_BACK for each in plan.naming.get(release.id, ()))
+        return not release.revoked and (rolled_out or _any(session, SlotRow.running == release.id))
 
-    def in_use(other: Release) -> bool:
-        rolled_out = any(each.state is not State.ROLLED_BACK for each in plan.naming.get(other.id, ()))
-        return rolled_out or _any(session, SlotRow.running == other.id)
-
-    best = next(filter(in_use, sorted(earlier, key=lambda r: (r.floor, r.id), reverse=True)), None)
-    if best is None:
-        return f"{release.label} is the first release to reach these devices"
-    return (
-        f"{release.label} raises the floor above every earlier release"
-        if best.floor < release.floor
-        else None
-    )
+    # A member of the group that stays at its version needs no way back.
+    for release in [each for each in group if not in_use(each)] or [max(group)]:
+        earlier = sorted(plan.rivals(release), key=lambda each: (each.floor, each.id), reverse=True)
+        if (best := next(filter(in_use, earlier), None)) is None:
+            return f"{release.label} is the first release to reach these devices"
+        if best.floor < release.floor:
+            return f"{release.label} raises the floor above every earlier release"
+    return None
 
 
 def _any(session: Session, *conditions: ColumnElement[bool]) -> bool:

@@ -101,14 +101,11 @@ def _gauges(
 
 
 def _unmoved(session: Session, plan: Plan, rollout: Rollout, release: Release) -> list[Metrics]:
-    """A sample of the matching devices that run any other release, each release in proportion."""
+    """A sample of the matching devices that run a release from before the rollout, each in proportion."""
     others = [
         other.id
-        for other in plan.releases.values()
-        if (other.model, other.profile) == (release.model, release.profile)
-        and other != release
-        and not other.revoked
-        and not any(newer.id > rollout.id for newer in plan.naming.get(other.id, [])[-1:])
+        for other in plan.rivals(release)
+        if not other.revoked and min((r.id for r in plan.naming.get(other.id, ())), default=0) < rollout.id
     ]
     matching = has_labels(rollout.labels, SlotRow.device)
     in_use = select(SlotRow.running).where(SlotRow.running.in_(others)).distinct()

@@ -1,0 +1,3 @@
+from tests.service.fleet.conftest import field
+
+__all__ = ["field"]
