@@ -241,7 +241,7 @@ def _show(found: Mapping[str, Any]) -> None:
         if (order := model["order"]) and order["failure"]:
             lines.append(f"  last order: {order['phase']}: {order['detail'] or order['failure']}")
         if model["fault"]:
-            lines.append(f"  found at boot: {model['fault']}")
+            lines.append(f"  fault: {model['fault']}")
     _emit(found, "\n".join(lines if found["models"] else [*lines, "No models yet."]))
 
 
