@@ -17,7 +17,10 @@ Size = Annotated[int | None, Query(ge=1, le=2**53, description="Of a checkpoint;
 
 
 def _download(media_type: str) -> dict[str, Any]:
-    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
+    return {
+        "response_class": Response,
+        "responses": {200: {"content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}},
+    }
 
 
 @router.get("/entries")
