@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -91,7 +92,7 @@ class Match:
 
 def _each_call(contenders: list[Callable[[Any], object]], value: Any) -> list[float]:
     """Microseconds, from batches of about a millisecond."""
-    (once,) = measure.medians([partial(contenders[0], value)], 5)
+    (once,) = measure.medians([partial(contenders[0], value)], 5, time.thread_time)
     calls = max(1, round(1e-3 / once))
 
     def batch(call: Callable[[Any], object]) -> None:
@@ -99,7 +100,10 @@ def _each_call(contenders: list[Callable[[Any], object]], value: Any) -> list[fl
             call(value)
 
     rounds = min(200, round(0.5 / (once * calls)))
-    return [1e6 * s / calls for s in measure.medians([partial(batch, c) for c in contenders], rounds)]
+    return [
+        1e6 * s / calls
+        for s in measure.medians([partial(batch, c) for c in contenders], rounds, time.thread_time)
+    ]
 
 
 def _inference(matches: list[Match], shares: list[float]) -> Iterator[list[str]]:
@@ -117,7 +121,7 @@ def _inference(matches: list[Match], shares: list[float]) -> Iterator[list[str]]
 
 def _pauses(matches: list[Match], ratios: list[float]) -> Iterator[list[str]]:
     for match in matches:
-        theirs, ours = measure.medians([match.rebuild, match.swap], 21)
+        theirs, ours = measure.medians([match.rebuild, match.swap], 21, time.thread_time)
         ratios.append(ours / theirs)
         yield [match.label, f"{1e3 * theirs:.2f}", f"{1e3 * ours:.2f}", f"{ours / theirs:.2f}"]
 
@@ -172,10 +176,12 @@ def main() -> None:
     with ExitStack() as stack:
         matches = [Match(stack, name, runtime) for runtime in installed() for name in MODELS]
         columns = ["Model", "Input", "Bare, µs", "`infer`, µs", "Added, µs"]
-        measure.table("One inference", columns, _inference(matches, shares))
+        measure.table("One inference, in CPU time", columns, _inference(matches, shares))
         measure.target("Most added, as a share of 10% or 5 µs", max(shares), at_most=1)
         columns = ["Model", "Bare rebuild, ms", "Swap, ms", "Ratio"]
-        measure.table("The pause at a swap, but for the record write", columns, _pauses(matches, ratios))
+        measure.table(
+            "The pause at a swap in CPU time, but for the record write", columns, _pauses(matches, ratios)
+        )
         measure.target("Longest pause against a bare rebuild, self-test and reset", max(ratios), at_most=1.5)
     columns = ["Process", "Start to exit, ms", "Peak memory, MiB"]
     measure.table("A fresh process that loads kws_ref_model and infers once", columns, _starts())

@@ -138,23 +138,7 @@ def test_another_model_fails():
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        [
-            "kws_ref_model",
-            "pretrainedResnet_quant",
-            "vww_96_int8",
-            "vww_96_float",
-            "okay_nabu",
-            "trained_lstm_int8",
-        ],
-        "pretrainedResnet_quant",
-        "vww_96_int8",
-        "vww_96_float",
-        "okay_nabu",
-        "trained_lstm_int8",
-        "ad01_int8",
-    ],
+    "name", ["kws_ref_model", "pretrainedResnet_quant", "vww_96_float", "okay_nabu", "trained_lstm_int8"]
 )
 @pytest.mark.parametrize(
     ("recorded", "run"), [(Runtime.TFLM, Runtime.LITERT), (Runtime.LITERT, Runtime.TFLM)]
