@@ -1,0 +1,1 @@
+"""Publishes and rolls out under load while the server's parts are killed, wiped, starved and corrupted."""
