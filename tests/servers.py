@@ -18,6 +18,7 @@ import psycopg
 from tests import needs
 
 PROGRAMS = Path(sys.executable).parent
+MEMORY = Path("/dev/shm")
 
 
 def free_port():
@@ -50,7 +51,9 @@ class Daemon:
 
     def __init__(self):
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="tinyship-test-"))
+        # In memory where there is room: each test's database is hundreds of files, which disks delete slowly.
+        roomy = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 * 2**30
+        self.folder = Path(tempfile.mkdtemp(prefix="tinyship-test-", dir=MEMORY if roomy else None))
 
     def __enter__(self):
         self.start()
