@@ -43,7 +43,6 @@ def upgrade() -> None:
         sa.Column("position", INT, autoincrement=False, nullable=False),
         sa.Column("entry", sa.LargeBinary(), nullable=False),
         sa.Column("hashes", sa.LargeBinary(), nullable=False),
-        sa.Column("time", sa.Text(), nullable=False),
         sa.Column("reached", sa.Text(), nullable=False),
         sa.Column("actor", sa.Text(), nullable=False),
         sa.Column("event", sa.Text(), nullable=False),
@@ -61,8 +60,8 @@ def upgrade() -> None:
         "log_entries",
         ["actor", "position"],
         unique=False,
-        sqlite_where=sa.text('"actor" IS NOT NULL'),
-        postgresql_where=sa.text('"actor" IS NOT NULL'),
+        sqlite_where=None,
+        postgresql_where=None,
     )
     op.create_index(
         "ix_log_entries_device",
@@ -77,8 +76,8 @@ def upgrade() -> None:
         "log_entries",
         ["event", "position"],
         unique=False,
-        sqlite_where=sa.text('"event" IS NOT NULL'),
-        postgresql_where=sa.text('"event" IS NOT NULL'),
+        sqlite_where=None,
+        postgresql_where=None,
     )
     op.create_index(
         "ix_log_entries_model",
@@ -101,8 +100,8 @@ def upgrade() -> None:
         "log_entries",
         ["reached", "position"],
         unique=False,
-        sqlite_where=sa.text('"reached" IS NOT NULL'),
-        postgresql_where=sa.text('"reached" IS NOT NULL'),
+        sqlite_where=None,
+        postgresql_where=None,
     )
     op.create_index(
         "ix_log_entries_release",
