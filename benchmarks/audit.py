@@ -1,4 +1,4 @@
-"""The audit log at 100,000 and 1,000,000 entries, on SQLite: appending, proving, searching, export and verify."""
+"""The audit log on SQLite at two sizes: appending, proving, searching, export and verify."""
 
 import hashlib
 import json

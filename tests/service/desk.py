@@ -103,7 +103,7 @@ class Desk(Bench):
 
     @contextmanager
     def _transport(self, method, path, headers, body):
-        answer = self.api.request(method, path, headers={"Authorization": "", **headers}, content=body)
+        answer = self.api.request(method, path, headers=headers, content=body)
         yield Response(answer.status_code, dict(answer.headers), io.BytesIO(answer.content))
 
     def roll_out(self, fleet, version):

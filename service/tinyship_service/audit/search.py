@@ -1,6 +1,7 @@
 """Finding entries. Each search walks one index, so its time hardly depends on the length of the log."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -109,9 +110,10 @@ def find(
     order = EntryRow.position.asc() if oldest_first else EntryRow.position.desc()
     bounds = EntryRow.position >= among.start, EntryRow.position < min(among.stop, size(session))
 
-    def sparseness(test: ColumnElement[bool]) -> int:
-        sample = select(EntryRow.position).where(test, *bounds).order_by(order).offset(_SAMPLE).limit(1)
-        position = session.scalar(sample)
+    @cache
+    def sparseness(name: str, value: str) -> int:
+        sample = select(EntryRow.position).where(getattr(EntryRow, name) == value, *bounds).order_by(order)
+        position = session.scalar(sample.offset(_SAMPLE).limit(1))
         return END if position is None else position if oldest_first else -position
 
     rows: list[tuple[int, bytes]] = []
@@ -120,7 +122,7 @@ def find(
         tests = {name: getattr(EntryRow, name) == value for name, value in wanted.items()}
         if len(tests) > 1:
             # A planner cannot know that one model fills the log while one event is rare.
-            sparsest = max(tests, key=lambda name: sparseness(tests[name]))
+            sparsest = max(tests, key=lambda name: sparseness(name, wanted[name]))
             tests |= {name: unindexed(name) == value for name, value in wanted.items() if name != sparsest}
         matching = select(EntryRow.position, EntryRow.entry).where(*tests.values(), *bounds)
         rows += session.execute(matching.order_by(order).limit(limit)).all()

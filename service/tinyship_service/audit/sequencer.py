@@ -145,14 +145,12 @@ class Appender:
     def _store(self, batch: Sequence[tuple[bytes, entries.Entry]]) -> None:
         rows = []
         for entry, read in batch:
-            time = _findable(read["time"]) or ""
-            self._reached = max(self._reached, time)
+            self._reached = max(self._reached, _findable(read["time"]) or "")
             rows.append(
                 {
                     "position": self._frontier.size,
                     "entry": entry,
                     "hashes": b"".join(self._frontier.append(tree.leaf_hash(entry))),
-                    "time": time,
                     "reached": self._reached,
                     "actor": _findable(read["actor"]) or "",
                     "event": _findable(read["event"]) or "",
@@ -164,7 +162,7 @@ class Appender:
 
 def _findable(value: object) -> str | None:
     """A value as an index can hold it: PostgreSQL takes neither NUL nor a long key."""
-    if not isinstance(value, str | int):
+    if not isinstance(value, (str, int)):
         return None
     text = str(value)
     return text if len(text) <= 200 and text.isprintable() else None

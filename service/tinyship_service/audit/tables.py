@@ -17,7 +17,8 @@ class PendingRow(Table):
 
 
 def _lookup(column: str) -> Index:
-    present = text(f'"{column}" IS NOT NULL')
+    # SQLite never uses a partial index whose condition always holds.
+    present = text(f'"{column}" IS NOT NULL') if column in SUBJECTS else None
     return Index(
         f"ix_log_entries_{column}", column, "position", sqlite_where=present, postgresql_where=present
     )
@@ -33,8 +34,7 @@ class EntryRow(Table):
     hashes: Mapped[bytes]
 
     # The rest is copied from the entry to find it by. What is shown always comes from the entry itself.
-    time: Mapped[str]
-    # The latest time up to here. Unlike `time` it never falls, so a time maps to a position.
+    # `reached` is the latest time up to here. It never falls, so a time maps to a position.
     reached: Mapped[str]
     actor: Mapped[str]
     event: Mapped[str]

@@ -2,16 +2,19 @@ import csv
 import hashlib
 import io
 import json
+import re
 
 import pytest
+from sqlalchemy import event
 
 from tests.service.audit.test_sequencer import label
 from tests.service.bench import HYBRID, V1, V2
 from tests.service.desk import on_both_databases
 from tinyship_protocol.log.entries import timestamp
-from tinyship_service.audit import search
+from tinyship_service.audit import search, tracing
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
+from tinyship_service.audit.tables import SUBJECTS
 
 
 def listed(desk, *options):
@@ -47,6 +50,27 @@ def test_filters_and_pages_agree_with_reading_everything(desk):
     assert listed(desk, "--since", since, "--after", window[9], "--limit", 3) == window[10:13]
     assert listed(desk, "--oldest-first", "--after", 4, "--limit", 2) == [5, 6]
     assert f"--after {len(everything) - 100}" in desk.run("audit", "list").err
+
+
+def test_no_search_reads_the_table_where_an_index_would_do(desk):
+    plans = []
+
+    def explain(connection, cursor, statement, values, *_):
+        if re.search(r"WHERE.*log_entries.(?!position)", statement, re.S):
+            plans.append(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values).fetchone()[3])
+
+    event.listen(desk.server.engine, "before_cursor_execute", explain)
+    filters = dict.fromkeys(SUBJECTS, "1") | {
+        "sha256": "0" * 64,
+        "actor": "a",
+        "event": "key",
+        "since": "2027-01-01",
+    }
+    with desk.server.read() as session:
+        for name, value in filters.items():
+            search.listing(session, search.EntryQuery(**{name: value}))
+        tracing.of_model(session, "0" * 64)
+    assert len(plans) > len(filters) and all("INDEX ix_log_entries" in plan for plan in plans), plans
 
 
 def test_entries_after_an_index_serve_as_an_outbox(desk):
@@ -126,7 +150,8 @@ def test_a_time_in_which_a_device_was_away_is_a_gap(desk):
     desk.roll_out(fleet, "1")
     away = timestamp(desk.clock.now + 43200)
     desk.clock.advance(86400)
-    desk.settle(fleet, "1")
+    for _ in range(2):
+        desk.settle(fleet, "1")
     traced = desk.json("audit", "trace", "--device", fleet.devices[0].id, "--at", away)
     (gap,) = traced["gaps"]
     assert gap["start"] < away < gap["end"] and "not heard from" in traced["doubt"]

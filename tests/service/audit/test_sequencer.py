@@ -71,7 +71,7 @@ def test_two_coordinators_and_two_writers_make_one_log(desk):
     assert desk.verify()["verified"]
 
 
-STRAY = {"hashes": bytes(32), "time": "", "reached": "", "actor": "", "event": ""}
+STRAY = {"hashes": bytes(32), "reached": "", "actor": "", "event": ""}
 FORGED = entries.encode(0, "token:admin", Event.DEVICE_RETIRED, {})
 
 

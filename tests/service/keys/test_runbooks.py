@@ -14,6 +14,8 @@ from tests.service.keys.test_rotation import in_force
 from tinyship_protocol import documents, verify
 from tinyship_protocol.failures import ProtocolError
 from tinyship_protocol.log.entries import timestamp
+from tinyship_service import coordinator
+from tinyship_service.audit import sequencer
 from tinyship_service.keys import keyring
 from tinyship_service.releases.tables import ReleaseRow
 
@@ -62,7 +64,8 @@ def test_a_stolen_release_key(desk, fleet):
     with pytest.raises(ProtocolError, match="may not sign"):
         verify.release(in_force(desk), documents.sign(document, thief))
     assert still_updates(desk, fleet)
-    assert [(r["epoch"], r["security_version"]) for r in desk.lines("release", "list")][0] == (1, 0)
+    newest = desk.json("release", "list", "--limit", 1)
+    assert (newest["epoch"], newest["security_version"]) == (1, 0)
 
 
 def test_a_stolen_director_key(desk, fleet):
@@ -101,11 +104,13 @@ def test_a_stolen_only_root_key(desk, fleet):
     assert kept == ["format", "fleet", "root_threshold"] and still_updates(desk, fleet)
 
 
-def test_lost_online_keys(desk, fleet):
+def test_lost_online_keys(desk, fleet, monkeypatch):
     take_root(desk)
     for server, role in ((desk.server, "log"), (desk.server, "release"), (desk.api_server, "director")):
         shutil.rmtree(server.settings.keys / role)
     (desk.server.settings.keys / "log").mkdir()
     shutil.copy(desk.root_pub, desk.server.settings.keys / "log")
-    follow(desk, "Lost keys")
+    with monkeypatch.context() as ailing:  # a real coordinator's other duties go on while this one fails
+        ailing.delitem(coordinator.DUTIES, sequencer.step)
+        follow(desk, "Lost keys")
     assert still_updates(desk, fleet)
