@@ -15,7 +15,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import insert
+from sqlalchemy import insert, text
 
 from benchmarks import measure
 from tinyship.exported import ExportedLog
@@ -46,19 +46,25 @@ def report(number: int, now: float) -> bytes:
     return entries.encode(now, f"device:{device}", event, details)
 
 
-def grow(server: Server, size: int) -> float:
-    """Through the real queue and sequencer. Returns the sequencer's CPU seconds for each entry."""
-    with server.read() as session:
-        start = search.size(session)
-    spent, stride = 0.0, sequencer.BATCH * sequencer.BATCHES_A_STEP
-    for first in range(start, size, stride):
-        with server.write("benchmark") as tx:
-            rows = [{"entry": report(n, tx.now)} for n in range(first, min(first + stride, size))]
-            tx.connection().execute(insert(PendingRow), rows)
-        began = time.process_time()
-        sequencer.step(server)
-        spent += time.process_time() - began
-    return spent / (size - start)
+def grow(server: Server, size: int) -> None:
+    """The sequencer's own batches and checkpoints, but with no queue and one commit, to save time."""
+    with server.write("benchmark") as tx:
+        tx.execute(text("PRAGMA cache_size=-500000"))
+        log = sequencer.Appender(server, tx)
+        for first in range(search.size(tx), size, sequencer.BATCH):
+            log.extend(report(n, tx.now) for n in range(first, min(first + sequencer.BATCH, size)))
+            log.sign()
+    server.close()  # what is measured gets connections with the usual cache
+
+
+def append_batch(server: Server, size: int) -> float:
+    """The sequencer's CPU seconds for each entry of a full batch."""
+    with server.write("benchmark") as tx:
+        rows = [{"entry": report(size + n, tx.now)} for n in range(sequencer.BATCH)]
+        tx.connection().execute(insert(PendingRow), rows)
+    began = time.process_time()
+    sequencer.step(server)
+    return (time.process_time() - began) / sequencer.BATCH
 
 
 def append_one(server: Server) -> None:
@@ -124,19 +130,19 @@ def main() -> None:
         small, large = (Path(folder) / str(size) for size in SIZES)
         with closing(Server(Settings(data=small))) as server:
             setup.prepare(server)
-            batched = [grow(server, SIZES[0])]
+            grow(server, SIZES[0])
         shutil.copytree(small, large)
         with closing(Server(Settings(data=small))) as one, closing(Server(Settings(data=large))) as other:
-            batched.append(grow(other, SIZES[1]))
-            compare_calls(list(zip((one, other), SIZES, strict=True)), batched)
+            grow(other, SIZES[1])
+            compare_calls(list(zip((one, other), SIZES, strict=True)))
         compare_streams(small, large)
 
 
-def compare_calls(logs: list[tuple[Server, int]], batched: list[float]) -> None:
+def compare_calls(logs: list[tuple[Server, int]]) -> None:
     calls = {"Append one entry and sign": [partial(append_one, server) for server, _ in logs]}
     calls |= {name: [partial(read, *log, question) for log in logs] for name, question in QUESTIONS.items()}
     seconds = {name: measure.medians(pair, ROUNDS, time.process_time) for name, pair in calls.items()}
-    rows = {"Append in batches, an entry": batched, **seconds}
+    rows = {**seconds, "Append in a batch, each entry": [append_batch(*log) for log in logs]}
     measure.table(
         "Audit log: CPU ms for one call",
         ["", *(f"{size:,} entries" for size in SIZES), "Growth"],

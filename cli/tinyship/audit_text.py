@@ -54,7 +54,7 @@ def model_trace(trace: Record, everything: bool) -> Iterator[str]:
     confirmed = {run["device"] for run in runs if not run["reverted"]}
     still = {run["device"] for run in runs if run["end"] is None}
     reverted = {run["device"] for run in runs if run["reverted"]}
-    yield f"\nDevices: {len(confirmed):,} ran it, {len(still):,} still do, {len(reverted):,} reverted it."
+    yield f"\nDevices that ran it: {len(confirmed):,}. Now: {len(still):,}. Reverted: {len(reverted):,}."
     shown = runs if everything else runs[:_RUNS_SHOWN]
     yield from (f"  {run['device']}  {_run(run)}" for run in shown)
     if len(shown) < len(runs):

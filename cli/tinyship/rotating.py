@@ -16,7 +16,7 @@ from tinyship_protocol.log import entries
 from tinyship_protocol.log.roots import Chain
 from tinyship_service.keys import vouching
 from tinyship_service.keys.proposal import Proposal, following
-from tinyship_service.keys.roles import ONLINE, Role
+from tinyship_service.keys.roles import COORDINATORS, ONLINE, Role
 
 
 class Rotation:
@@ -56,6 +56,7 @@ class Rotation:
         new_roots: Sequence[Path],
         threshold: int | None,
         raise_epoch: bool,
+        log_key_lost: bool,
         out: Path | None,
     ) -> None:
         signers = list(map(root_keys.private, roots or self._root_on_server()))
@@ -74,7 +75,7 @@ class Rotation:
             payload = following(self.current, keys, threshold, raise_epoch)
             return Proposal(self._history, payload, distrust_from)
 
-        # Whatever can be refused is refused before the server makes a key.
+        # Wrong or missing roots are refused before the server makes a key.
         draft = propose()
         signers += root_keys.in_token(draft.roots)
         draft.require_roots(signers)
@@ -83,7 +84,7 @@ class Rotation:
                 f"This needs root signatures: {' and '.join(lacking)}. Give each key with --root FILE, "
                 "or write a proposal with --out FILE and take it to `tinyship keys sign`."
             )
-        keys |= {role: (self._new_key(role),) for role in ONLINE if role in roles}
+        keys |= {role: (self._new_key(role, log_key_lost),) for role in ONLINE if role in roles}
         proposal = propose()
         if signers:
             sign(proposal, signers)
@@ -97,10 +98,12 @@ class Rotation:
         current = path.stem in (key_id(key).hex() for key in self.current.root_keys)
         return [path] if current and os.access(path, os.R_OK) else []
 
-    def _new_key(self, role: Role) -> bytes:
+    def _new_key(self, role: Role, log_key_lost: bool) -> bytes:
         made = self._server.create_key(role)
         key = bytes.fromhex(made["public_key"])
-        if role is Role.RELEASE:
+        if role is Role.LOG and log_key_lost:
+            note(f"Check that the coordinator's own log says that it made the key {key_id(key).hex()}.")
+        elif role in COORDINATORS:
             vouching.require(self.current, key, bytes.fromhex(made["voucher"] or ""))
         return key
 

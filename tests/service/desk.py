@@ -16,6 +16,9 @@ from tinyship.main import main
 from tinyship.simulator import Fleet
 from tinyship_device.transport import Response
 from tinyship_service.audit import sequencer
+from tinyship_service.audit.events import Event
+from tinyship_service.audit.log import record
+from tinyship_service.keys import trust
 from tinyship_service.server import Server
 from tinyship_service.settings import Settings
 
@@ -84,6 +87,19 @@ class Desk(Bench):
     def key(self, role):
         return next(key["id"] for key in self.lines("keys", "list") if key["role"] == role)
 
+    def rotate(self, *arguments):
+        return self.json("keys", "rotate", *arguments, "--yes")
+
+    def trust(self):
+        with self.server.read() as session:
+            return trust.current(session).document
+
+    def label(self, *devices):
+        """One plain entry for each."""
+        with self.server.write("test") as tx:
+            for device in devices:
+                record(tx, Event.DEVICE_LABELLED, device=device)
+
     def back_up(self):
         """Only the database, as with PostgreSQL: the keys' volumes go on."""
         self.copy("data/tinyship.db", "backup.db")
@@ -97,9 +113,9 @@ class Desk(Bench):
         with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
             old.backup(new)
 
-    def devices(self, count, **options):
-        token = self.json("enroll-token", "create", "--uses", count)["token"]
-        return self.enter_context(Fleet(self._transport, token, count, **options))
+    def devices(self, count, token=None):
+        token = token or self.json("enroll-token", "create", "--uses", count)["token"]
+        return self.enter_context(Fleet(self._transport, token, count))
 
     @contextmanager
     def _transport(self, method, path, headers, body):

@@ -1,5 +1,6 @@
 """The audit log of a server: its entries, traces, proofs and exports."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,13 @@ class AuditClient(Connection):
 
         The calls below begin with this, so that they see what the caller has just done.
         """
-        return dict(self.request("GET", "/audit/checkpoint", {"size": size, "wait": wait}))
+        head: Json = self.request("GET", "/audit/checkpoint", {"size": size, "wait": wait})
+        if head["overdue"]:
+            logging.getLogger(__name__).warning(
+                "The newest %d entries are missing: they wait for the coordinator. Is it running?",
+                head["pending"],
+            )
+        return head
 
     def audit_entries(self, limit: int | None = None, **filters: str | int | bool | None) -> Iterator[Json]:
         """Newest first, unless `oldest_first`.

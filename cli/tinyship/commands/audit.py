@@ -152,8 +152,6 @@ def _hashes(subject: str, source: "ExportedLog | Client") -> list[str]:
 def export_log(file: Path) -> None:
     """Write the whole log to a file that verifies with no server."""
     head = client().export_audit(file)
-    if head["pending"]:
-        note(f"{head['pending']:,} newer entries wait for the coordinator. If they stay, see its log.")
     emit(head | {"file": str(file)}, f"Wrote {head['size']:,} entries to {file}. Root hash: {head['root']}")
 
 

@@ -27,6 +27,9 @@ def rotation_options(function: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--threshold", type=click.IntRange(1, 8), help="How many roots must sign from now on."),
         click.option("--raise-epoch", is_flag=True, help="Let new releases pass any security version."),
+        click.option(
+            "--log-key-lost", is_flag=True, help="Take a log key that the old one cannot vouch for."
+        ),
         click.option("--out", type=NEW_FILE, help="Only write a proposal, to be signed on another machine."),
         yes_option,
         json_option,

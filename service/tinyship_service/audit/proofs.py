@@ -33,6 +33,7 @@ class Head(View):
     trust_version: int
     verifier_keys: list[str] = Field(description="That version's log keys, as note verifiers take them.")
     pending: int = Field(description="Entries that are recorded, and wait for the coordinator.")
+    overdue: bool = Field(False, description="Whether some were still waiting when `wait` ran out.")
 
 
 class Inclusion(View):

@@ -44,7 +44,9 @@ async def show_checkpoint(
 
     head = await run_in_threadpool(look)
     wanted, deadline = head.size + head.pending, time.monotonic() + wait
-    while size is None and head.pending and head.size < wanted and time.monotonic() < deadline:
+    while wait and size is None and head.pending and head.size < wanted:
+        if time.monotonic() > deadline:
+            return head.model_copy(update={"overdue": True})
         await asyncio.sleep(0.025)
         head = await run_in_threadpool(look)
     return head

@@ -8,7 +8,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -102,10 +102,13 @@ class Appender:
         oldest = select(PendingRow.id, PendingRow.entry).order_by(PendingRow.id).limit(BATCH)
         queued = self._tx.execute(oldest).all()
         if queued:
-            self._store([self._screen(entry) for _, entry in queued])
+            self.extend(entry for _, entry in queued)
             taken = delete(PendingRow).where(PendingRow.id.in_([row_id for row_id, _ in queued]))
             self._tx.connection().execute(taken)
         return len(queued)
+
+    def extend(self, queued: Iterable[bytes]) -> None:
+        self._store(list(map(self._screen, queued)))
 
     def append(self, event: Event, /, **details: Any) -> int:
         """Append after all that is queued, which includes this transaction's entries. Returns the index."""

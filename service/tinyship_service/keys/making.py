@@ -31,9 +31,7 @@ class KeyRequest(View):
     done: bool
     trouble: str | None
     public_key: str | None = Field(description="In hex.")
-    voucher: str | None = Field(
-        description="For a release key: the log key's word that the coordinator made it."
-    )
+    voucher: str | None = Field(description="The log key's word that the coordinator made it, in hex.")
 
 
 def ask(server: Server, tx: Transaction, role: Role) -> KeyRequest:
@@ -68,7 +66,7 @@ def make_asked(server: Server) -> None:
 
 def _make(server: Server, tx: Transaction, row: KeyRow) -> None:
     role, current = Role(row.role), trust.current(tx).document
-    witness = keyring.signer(server, current, Role.LOG) if role is Role.RELEASE else None
+    witness = keyring.find(server, current, Role.LOG) if role in COORDINATORS else None
     row.public_key = keyring.create(server, role).public_key
     row.voucher = vouching.vouch(witness, row.public_key) if witness else None
     made = key_id(row.public_key).hex()

@@ -86,10 +86,13 @@ def trust_changed(tx: Transaction, log: Appender, signed: bytes) -> None:
 def catch_up(server: Server) -> None:
     """Bring back a version that a restored database lacks. Devices may hold it, and would take no other."""
     with server.read() as session:
-        path = _copy_file(server, trust.current(session).document.version + 1)
-    if path.exists():
-        copy = json.loads(path.read_bytes())
-        with server.write(COORDINATOR) as tx:
+        version = trust.current(session).document.version + 1
+    if not (path := _copy_file(server, version)).exists():
+        return
+    with server.write(COORDINATOR) as tx:
+        tx.lock("keys")
+        if trust.signed(tx, version) is None:  # unless another coordinator has just put it in force
+            copy = json.loads(path.read_bytes())
             lost = ImportRow(signed=b64decode(copy["document"]), distrust_from=copy["distrust_from"])
             put_in_force(server, tx, lost)
 

@@ -1,4 +1,4 @@
-"""A new release key reaches the root's holder through the database. The log key vouches for it on the way.
+"""The coordinator's new keys travel through the database, so its present log key vouches for them.
 
 Otherwise, whoever can write the database could put in a key of their own, and have the root sign that.
 """
@@ -12,18 +12,18 @@ from tinyship_protocol.cose import Signer
 from tinyship_protocol.documents import Trust
 from tinyship_service.errors import Conflict
 
-_PURPOSE = b"tinyship new release key\0"  # no checkpoint holds a NUL
+_PURPOSE = b"tinyship new key\0"  # no checkpoint holds a NUL
 
 
-def vouch(log_key: Signer, release_key: bytes) -> bytes:
-    return log_key.sign(_PURPOSE + release_key)
+def vouch(log_key: Signer, new_key: bytes) -> bytes:
+    return log_key.sign(_PURPOSE + new_key)
 
 
-def require(trust: Trust, release_key: bytes, voucher: bytes) -> None:
+def require(trust: Trust, new_key: bytes, voucher: bytes) -> None:
     for log_key in trust.log_keys:
         with suppress(InvalidSignature):
-            return Ed25519PublicKey.from_public_bytes(log_key).verify(voucher, _PURPOSE + release_key)
+            return Ed25519PublicKey.from_public_bytes(log_key).verify(voucher, _PURPOSE + new_key)
     raise Conflict(
-        "The new release key is not from the coordinator, so nothing was signed. "
-        "Someone else may be writing to the database."
+        "The log key does not vouch for the new key, so nothing was signed. If the coordinator has lost it, "
+        "run `tinyship keys rotate log --log-key-lost`. If not, someone else is writing to the database."
     )

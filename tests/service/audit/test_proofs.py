@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from tests import needs
-from tests.service.audit.test_sequencer import label
 from tests.service.desk import on_both_databases
 from tinyship import Client, TinyshipError
 
@@ -32,7 +31,7 @@ def test_go_verifies_checkpoints_and_proofs_across_a_change_of_log_key(desk):
     with Client() as client:
         heads = [client.checkpoint()]
         for count in (1, 2, 3, 5, 8):
-            label(desk, *"x" * count)
+            desk.label(*"x" * count)
             heads.append(client.checkpoint())
             if count == 2:
                 desk.json("keys", "rotate", "log", "--yes")

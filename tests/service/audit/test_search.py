@@ -7,11 +7,13 @@ import re
 import pytest
 from sqlalchemy import event
 
-from tests.service.audit.test_sequencer import label
+from tests import needs
 from tests.service.bench import HYBRID, V1, V2
 from tests.service.desk import on_both_databases
+from tinyship import Client
 from tinyship_protocol.log.entries import timestamp
-from tinyship_service.audit import search, tracing
+from tinyship_service import coordinator
+from tinyship_service.audit import search, sequencer, tracing
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.audit.tables import SUBJECTS
@@ -73,8 +75,22 @@ def test_no_search_reads_the_table_where_an_index_would_do(desk):
     assert len(plans) > len(filters) and all("INDEX ix_log_entries" in plan for plan in plans), plans
 
 
+def test_a_reader_is_told_of_entries_that_wait_for_the_coordinator(desk, monkeypatch, caplog):
+    desk.step()
+    monkeypatch.delitem(coordinator.DUTIES, sequencer.step)
+    desk.label("a", "b")
+    with Client() as client:
+        assert client.checkpoint(wait=0.01)["overdue"]
+    assert "newest 2 entries are missing" in caplog.text
+
+
+def test_the_manual_lists_every_event():
+    manual = (needs.ROOT / "docs" / "audit.md").read_text()
+    assert [name for name in Event if f"`{name}`" not in manual] == []
+
+
 def test_entries_after_an_index_serve_as_an_outbox(desk):
-    label(desk, *"abc")
+    desk.label(*"abc")
     desk.step()
     with desk.server.read() as session:
         first, *rest = search.after(session, -1, [Event.DEVICE_LABELLED, Event.ROLLOUT_HALTED])
@@ -98,7 +114,7 @@ def test_a_mistyped_filter_is_refused(desk, options, advice):
 
 def test_no_user_text_becomes_a_formula(desk):
     texts = ["=1+1", "+1", "-1", "@A1", "\t=1", "\r=1", " =1", "\uff1d1", "a;=1", "a\n=1", 'a",=1']
-    label(desk, *texts)
+    desk.label(*texts)
     options = ("audit", "list", "--event", "device", "--oldest-first", "--csv")
     desk.json(*options, "log.csv")
     written = (desk.folder / "log.csv").read_bytes().decode()
@@ -141,7 +157,7 @@ def test_a_model_and_a_device_are_traced_alike_on_the_server_and_in_an_export(de
     assert ([run["version"] for run in then["running"]], then["doubt"]) == (["1"], None)
     assert desk.json(*asked, "--at", between, *offline) == then
     assert "gesture@2" in desk.run(*asked).out.splitlines()[1]
-    assert "2 ran it, 0 still do" in desk.run("audit", "trace", file).out
+    assert "ran it: 2. Now: 0." in desk.run("audit", "trace", file).out
 
 
 def test_a_time_in_which_a_device_was_away_is_a_gap(desk):

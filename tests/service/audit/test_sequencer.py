@@ -16,12 +16,6 @@ from tinyship_service.audit.proofs import Tampered
 from tinyship_service.audit.tables import CheckpointRow, EntryRow, PendingRow
 
 
-def label(desk, *names):
-    with desk.server.write("test") as tx:
-        for name in names:
-            record(tx, Event.DEVICE_LABELLED, device=name)
-
-
 def labelled(desk):
     found = desk.lines("audit", "list", "--event", "device.labelled", "--oldest-first")
     return [entry["details"]["device"] for entry in found]
@@ -62,7 +56,7 @@ def test_a_kill_at_any_step_loses_no_entry_and_doubles_none(desk):
 def test_two_coordinators_and_two_writers_make_one_log(desk):
     def work(name):
         for number in range(15):
-            label(desk, f"{name}{number}")
+            desk.label(f"{name}{number}")
             sequencer.step(desk.server)
 
     with ThreadPoolExecutor() as pool:
@@ -90,30 +84,30 @@ FORGED = entries.encode(0, "token:admin", Event.DEVICE_RETIRED, {})
 )
 @on_both_databases
 def test_tampering_in_the_database_is_detected(desk, statements, named):
-    label(desk, *"abcdefgh")
+    desk.label(*"abcdefgh")
     desk.step()
     edit(desk, *statements)
     assert named in desk.verify()["error"]
 
 
 def test_new_checkpoints_never_bless_an_edited_entry(desk):
-    label(desk, *"abcdefgh")
+    desk.label(*"abcdefgh")
     desk.step()
     edit(desk, at(4).values(entry=FORGED))
-    label(desk, "i")
+    desk.label("i")
     assert "Entry 4 was changed" in desk.verify()["error"]
 
 
 def test_the_coordinator_signs_no_log_that_was_cut_short(desk):
     size = desk.verify()["size"]
-    label(desk, "a", "b")
+    desk.label("a", "b")
     desk.step()
     edit(
         desk,
         delete(EntryRow).where(EntryRow.position >= size),
         delete(CheckpointRow).where(CheckpointRow.size > size),
     )
-    label(desk, "c")
+    desk.label("c")
     with pytest.raises(Tampered, match=f"it had {size + 2}"):
         sequencer.step(desk.server)
     with desk.server.read() as session:
@@ -123,7 +117,7 @@ def test_the_coordinator_signs_no_log_that_was_cut_short(desk):
 @pytest.mark.parametrize("found", [b"\xff\n", entries.encode(0, "coordinator", Event.RELEASE_SIGNED, {})])
 def test_what_no_process_queued_is_quoted_and_blocks_nothing(desk, found):
     edit(desk, insert(PendingRow).values(entry=found))
-    label(desk, "a")
+    desk.label("a")
     assert labelled(desk) == ["a"]
     assert desk.verify()["refused_entries"] == 1
 
@@ -131,10 +125,10 @@ def test_what_no_process_queued_is_quoted_and_blocks_nothing(desk, found):
 def test_a_restore_is_explained_and_the_log_goes_on(desk):
     older = desk.export("older.jsonl")
     desk.back_up()
-    label(desk, "lost")
+    desk.label("lost")
     before = desk.export("before.jsonl")
     desk.restore()
-    label(desk, "new")
+    desk.label("new")
     after = desk.export("after.jsonl")
 
     (restored,) = desk.lines("audit", "list", "--event", "server.restored")

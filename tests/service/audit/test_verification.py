@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.service.audit.test_sequencer import label
 from tests.service.bench import HYBRID, V2
 from tinyship_protocol import documents, verify
 from tinyship_protocol.log import LogError, export, signatures, tree, verification
@@ -52,7 +51,7 @@ def test_a_whole_story_verifies_and_says_what_was_not_checked(desk):
 
 def test_every_edit_deletion_move_and_insertion_is_detected(desk):
     desk.publish()
-    label(desk, "a", "b")
+    desk.label("a", "b")
     lines = lines_of(desk)
     for at in range(1, len(lines) - 1):
         edited = [*lines[:at], lines[at].replace(b'"actor":"', b'"actor":"x'), *lines[at + 1 :]]
@@ -74,7 +73,7 @@ def test_no_changed_byte_goes_unnoticed(desk):
 def test_a_careful_forgery_is_narrowed_down_by_checkpoints(desk, monkeypatch):
     monkeypatch.setattr(exporting, "CHUNK", 4)
     for name in "abcdefghijkl":
-        label(desk, name)
+        desk.label(name)
         desk.step()
     lines = lines_of(desk)
     index = next(json.loads(line)["index"] for line in lines if b'"device":"f"' in line)
@@ -93,13 +92,13 @@ def test_a_download_that_broke_off_is_detected(desk):
 def test_a_truncated_or_forked_log_is_detected_given_an_earlier_export(desk):
     short = desk.export("short.jsonl")
     desk.back_up()
-    label(desk, "a")
+    desk.label("a")
     long = desk.export("long.jsonl")
     assert "truncated" in desk.verify(short, "--since", long)["error"]
 
     desk.copy("backup.db", "data/tinyship.db")
     sequencer.witness_file(desk.server).unlink()
-    label(desk, "b", "c")
+    desk.label("b", "c")
     fork = desk.export("fork.jsonl")
     assert desk.verify(fork)["verified"]
     assert (

@@ -3,7 +3,6 @@ import shutil
 import stat
 from pathlib import Path
 
-from tests.service.keys.test_rotation import in_force, rotate
 from tinyship_service.keys.setup import root_file, warnings
 
 
@@ -15,7 +14,7 @@ def three_roots(desk):
     """Ann, Bo and Cy hold a root each, and any two may sign."""
     ids = {name: desk.json("keys", "new-root", f"{name}.pem")["id"] for name in ("ann", "bo", "cy")}
     new = [word for name in ids for word in ("--new-root", f"{name}.pub")]
-    rotate(desk, "root", *new, "--threshold", 2, "--out", "roots.json")
+    desk.rotate("root", *new, "--threshold", 2, "--out", "roots.json")
     desk.json("keys", "sign", "roots.json", "--root", "ann.pem", "--root", "bo.pem", "--yes")
     desk.json("keys", "import", "roots.json")
     return ids
@@ -34,7 +33,7 @@ def test_one_command_takes_the_root_off_the_server(desk, monkeypatch):
     assert desk.json("audit", "list", "--event", "key.root_taken")["details"]["key"] == desk.key("root")
 
     assert "--root FILE" in desk.run("keys", "rotate", "log", "--yes").err
-    assert rotate(desk, "log", "--root", "root.pem")["trust_version"] == 2
+    assert desk.rotate("log", "--root", "root.pem")["trust_version"] == 2
     monkeypatch.setenv("TINYSHIP_ROOT_PASSPHRASE", "wrong")
     assert "TINYSHIP_ROOT_PASSPHRASE" in desk.run("keys", "rotate", "log", "--root", "root.pem", "--yes").err
 
@@ -58,7 +57,7 @@ def test_a_threshold_of_roots_signs_elsewhere(desk, monkeypatch):
     fleet = desk.devices(1)
     ids = three_roots(desk)
     desk.publish()
-    assert rotate(desk, "release", "director", "--out", "ann.json")["lacking"] == [
+    assert desk.rotate("release", "director", "--out", "ann.json")["lacking"] == [
         f"2 of {', '.join(ids.values())}"
     ]
     shutil.copy("ann.json", "cy.json")
@@ -73,7 +72,7 @@ def test_a_threshold_of_roots_signs_elsewhere(desk, monkeypatch):
     assert ("signed no earlier" in ann.err, "signed no earlier" in cy.err) == (False, True)
 
     alone = desk.run("keys", "import", "ann.json")
-    assert (alone.status, f"1 of {ids['bo']}, {ids['cy']}" in alone.err, in_force(desk).version) == (
+    assert (alone.status, f"1 of {ids['bo']}, {ids['cy']}" in alone.err, desk.trust().version) == (
         1,
         True,
         2,
@@ -85,14 +84,14 @@ def test_a_threshold_of_roots_signs_elsewhere(desk, monkeypatch):
 
 
 def test_a_proposal_that_another_overtook_is_refused(desk):
-    rotate(desk, "log", "--out", "late.json")
-    rotate(desk, "director")
+    desk.rotate("log", "--out", "late.json")
+    desk.rotate("director")
     done = desk.run("keys", "import", "late.json")
     assert (done.status, "Start again" in done.err) == (1, True)
 
 
 def test_wrong_files_are_named(desk):
-    rotate(desk, "log", "--out", "next.json")
+    desk.rotate("log", "--out", "next.json")
     desk.json("keys", "new-root", "stranger.pem")
     for arguments, named in (
         (("next.json", "--root", "stranger.pem"), "not a root of this fleet"),

@@ -8,22 +8,13 @@ from tests.service.bench import V2
 from tests.service.desk import on_both_databases
 from tinyship_protocol import documents, verify
 from tinyship_protocol.p256 import P256Signer
-from tinyship_service.keys import files, keyring, making, trust
-from tinyship_service.keys.roles import Role
+from tinyship_service.audit.proofs import Tampered
+from tinyship_service.keys import files, keyring, making
 from tinyship_service.keys.setup import root_file
 from tinyship_service.keys.tables import KeyRow, TrustRow
 from tinyship_service.releases.tables import ReleaseRow
 
 STRANGER = P256Signer()
-
-
-def in_force(desk):
-    with desk.server.read() as session:
-        return trust.current(session).document
-
-
-def rotate(desk, *arguments):
-    return desk.json("keys", "rotate", *arguments, "--yes")
 
 
 def hand_in(desk, signed):
@@ -41,18 +32,20 @@ def test_every_role_rotates_on_a_live_fleet_and_a_sleeper_catches_up(desk):
     _, sleeper = fleet.devices
     desk.roll_out(fleet, "1")
     earlier = desk.export("earlier.jsonl")
+    early_token = desk.json("enroll-token", "create")["token"]
     sleeper.online = False
     rollout = desk.roll_out(fleet, "2")
 
     desk.json("keys", "new-root", "next.pem")
     for arguments in (["release"], ["director"], ["log"], ["root", "--new-root", "next.pem"]):
-        rotate(desk, *arguments)
+        desk.rotate(*arguments)
         desk.settle(fleet, "2")
-    last = rotate(desk, "release", "director", "log", "--root", "next.pem")
+    last = desk.rotate("release", "director", "log", "--root", "next.pem")
     assert (last["trust_version"], len(last["signed_again"]), last["revoked"]) == (6, 2, [])
 
     sleeper.online = True
     desk.settle(fleet, "2")
+    desk.settle(desk.devices(1, early_token), "2")
     desk.json("rollout", "rollback", rollout, "--yes")
     desk.settle(fleet, "1")
     again = desk.call("GET", f"/releases/{first['id']}")
@@ -83,11 +76,11 @@ def test_every_role_rotates_on_a_live_fleet_and_a_sleeper_catches_up(desk):
     ],
 )
 def test_a_document_that_would_lock_devices_out_is_refused(desk, changes, signer, why):
-    before = in_force(desk)
+    before = desk.trust()
     root = files.signer_of(files.load(root_file(desk.api_server), None))
     document = dataclasses.replace(before, **{"version": 2} | changes)
     assert why in hand_in(desk, verify.pack_trust([documents.sign(document, signer or root)]))
-    assert in_force(desk) == before
+    assert desk.trust() == before
     assert why in desk.json("audit", "list", "--event", "trust.refused")["details"]["reason"]
 
 
@@ -98,7 +91,7 @@ def test_bytes_that_are_no_document_are_refused(desk):
 
 def test_a_dropped_key_never_comes_back(desk):
     desk.json("keys", "new-root", "next.pem")
-    rotate(desk, "root", "--new-root", "next.pem")
+    desk.rotate("root", "--new-root", "next.pem")
     back = ("--new-root", root_file(desk.api_server), "--root", "next.pem")
     done = desk.run("keys", "rotate", "root", *back, "--yes")
     assert (done.status, "was dropped" in done.err) == (1, True)
@@ -108,7 +101,7 @@ def test_only_an_admin_rotates_and_only_when_sure(desk, monkeypatch):
     assert "--yes" in desk.run("keys", "rotate", "log").err
     monkeypatch.setenv("TINYSHIP_TOKEN", desk.headers("operator")["Authorization"].split()[1])
     assert "admin role" in desk.run("keys", "rotate", "log", "--yes").err
-    assert in_force(desk).version == 1
+    assert desk.trust().version == 1
 
 
 def test_a_rotation_signs_nothing_that_is_only_in_the_database(desk):
@@ -116,29 +109,32 @@ def test_a_rotation_signs_nothing_that_is_only_in_the_database(desk):
     with desk.server.write("intruder") as tx:
         row = tx.get(ReleaseRow, release["id"])
         forged = dataclasses.replace(verify.read_release(row.document).document, sha256=bytes(32))
-        row.document = documents.sign(forged, keyring.signer(desk.server, in_force(desk), "release"))
-    outcome = rotate(desk, "release")
+        row.document = documents.sign(forged, keyring.signer(desk.server, desk.trust(), "release"))
+    outcome = desk.rotate("release")
     assert (outcome["signed_again"], outcome["revoked"]) == ([], ["gesture@1 for profile default"])
 
 
-def test_the_root_signs_no_release_key_that_was_swapped_in_the_database(desk, monkeypatch):
+@pytest.mark.parametrize(
+    ("role", "theirs"), [("release", STRANGER.public_key), ("log", bytes(32))], ids=["release", "log"]
+)
+def test_the_root_signs_no_key_that_was_swapped_in_the_database(desk, monkeypatch, role, theirs):
     make = making.make_asked
 
     def make_and_swap(server):
         make(server)
         with server.write("intruder") as tx:
-            tx.execute(update(KeyRow).filter_by(role=Role.RELEASE).values(public_key=STRANGER.public_key))
+            tx.execute(update(KeyRow).filter_by(role=role).values(public_key=theirs))
 
     monkeypatch.setattr(making, "make_asked", make_and_swap)
-    done = desk.run("keys", "rotate", "release", "--yes")
-    assert (done.status, "not from the coordinator" in done.err) == (1, True)
+    done = desk.run("keys", "rotate", role, "--yes")
+    assert (done.status, "does not vouch" in done.err) == (1, True)
 
 
 def test_the_coordinator_signs_under_no_chain_that_the_database_made_up(desk):
-    forged = dataclasses.replace(in_force(desk), root_keys=(STRANGER.public_key,))
+    forged = dataclasses.replace(desk.trust(), root_keys=(STRANGER.public_key,))
     with desk.server.write("intruder") as tx:
         tx.execute(update(TrustRow).values(signed=verify.pack_trust([documents.sign(forged, STRANGER)])))
-    with pytest.raises(Exception, match="matches the root file"):
+    with pytest.raises(Tampered, match="matches the root file"):
         desk.publish()
 
 
@@ -147,11 +143,11 @@ def test_a_restored_database_gets_back_the_trust_that_devices_hold(desk):
     fleet = desk.devices(1)
     desk.settle(fleet, None)
     desk.back_up()
-    rotate(desk, "release", "director", "log")
+    desk.rotate("release", "director", "log")
     desk.settle(fleet, None)
-    held = in_force(desk)
+    held = desk.trust()
     desk.restore()
     desk.step()
-    assert in_force(desk) == held
+    assert desk.trust() == held
     desk.roll_out(fleet, "1")
     assert desk.verify()["verified"]

@@ -10,7 +10,6 @@ import pytest
 from tests import needs
 from tests.service.bench import V2
 from tests.service.keys.test_roots import take_root, three_roots
-from tests.service.keys.test_rotation import in_force
 from tinyship_protocol import documents, verify
 from tinyship_protocol.failures import ProtocolError
 from tinyship_protocol.log.entries import timestamp
@@ -50,7 +49,7 @@ def still_updates(desk, fleet):
 
 def test_a_stolen_release_key(desk, fleet):
     take_root(desk)
-    thief = keyring.signer(desk.server, in_force(desk), "release")
+    thief = keyring.signer(desk.server, desk.trust(), "release")
     desk.clock.advance(60)
     stolen_at = timestamp(desk.clock.now)
     # The worst that it allows: a release whose security version no later one can pass.
@@ -62,7 +61,7 @@ def test_a_stolen_release_key(desk, fleet):
     with desk.server.read() as session:
         document = verify.read_release(session.get(ReleaseRow, bad["id"]).document).document
     with pytest.raises(ProtocolError, match="may not sign"):
-        verify.release(in_force(desk), documents.sign(document, thief))
+        verify.release(desk.trust(), documents.sign(document, thief))
     assert still_updates(desk, fleet)
     newest = desk.json("release", "list", "--limit", 1)
     assert (newest["epoch"], newest["security_version"]) == (1, 0)
@@ -90,16 +89,16 @@ def test_a_stolen_root_key_of_several(desk, fleet):
     roots = [
         key["id"] for key in desk.lines("keys", "list") if key["role"] == "root" and not key["dropped_in"]
     ]
-    assert (len(roots), ids["cy"] in roots, in_force(desk).root_threshold) == (3, False, 2)
+    assert (len(roots), ids["cy"] in roots, desk.trust().root_threshold) == (3, False, 2)
     assert "not a root" in desk.run("keys", "rotate", "log", "--root", "cy.pem", "--yes").err
     assert still_updates(desk, fleet)
 
 
 def test_a_stolen_only_root_key(desk, fleet):
     take_root(desk)
-    before = in_force(desk)
+    before = desk.trust()
     follow(desk, "The only root key, or the whole server")
-    after = in_force(desk)
+    after = desk.trust()
     kept = [name for name, value in dataclasses.asdict(after).items() if value == getattr(before, name)]
     assert kept == ["format", "fleet", "root_threshold"] and still_updates(desk, fleet)
 

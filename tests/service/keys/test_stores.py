@@ -8,9 +8,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import needs
 from tests.service.bench import Bench
-from tests.service.keys.test_rotation import in_force, rotate
 from tinyship_service.errors import Unavailable
-from tinyship_service.keys import files, keyring
+from tinyship_service.keys import files
 from tinyship_service.keys.roles import Role
 from tinyship_service.keys.settings import KeySettings
 
@@ -36,7 +35,7 @@ def use(monkeypatch, variables):
 def test_private_keys_are_only_in_files_that_only_their_owner_reads(desk, caplog):
     caplog.set_level(logging.DEBUG)
     desk.publish()
-    rotate(desk, "release", "director", "log")
+    desk.rotate("release", "director", "log")
     desk.back_up()
     public = Path("backup.db").read_bytes() + desk.export().read_bytes() + caplog.text.encode()
     paths = list(desk.folder.rglob("*.pem"))
@@ -56,7 +55,7 @@ def test_a_passphrase_encrypts_every_key(tmp_path, monkeypatch):
         assert [files.is_encrypted(path.read_bytes()) for path in tmp_path.rglob("*.pem")] == [True] * 4
         monkeypatch.setenv("TINYSHIP_KEY_PASSPHRASE", "battery staple")
         with pytest.raises(Unavailable, match="TINYSHIP_KEY_PASSPHRASE") as refusal:
-            keyring.signer(bench.server, in_force(bench), Role.LOG)
+            bench.publish(version="2")
     assert "battery" not in str(refusal.value)
 
 
@@ -65,12 +64,12 @@ def test_a_rotation_moves_every_role_into_a_token(desk, softhsm, monkeypatch):
     fleet = desk.devices(1)
     use(monkeypatch, softhsm)
     desk.json("keys", "new-root", "token", "--pkcs11")
-    rotate(desk, "root", "release", "director", "log", "--new-root", "token.pub")
+    desk.rotate("root", "release", "director", "log", "--new-root", "token.pub")
     paths = list(desk.folder.rglob("*.pem"))
     assert len(paths) == 4
     for path in paths:
         path.unlink()
-    assert rotate(desk, "release")["signed_again"]
+    assert desk.rotate("release")["signed_again"]
     desk.roll_out(fleet, "1")
     assert desk.verify()["trust_version"] == 3
 
