@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tinyship_service.console.wording import moment, number
 
-THINNEST = 0.006  # of a bar: one failure among 100,000 devices must still show
+THINNEST = 0.012  # of a bar: one failure among 100,000 devices must still show
 MAX_READOUTS = 60
 
 
@@ -95,6 +95,6 @@ def _levels(low: float, high: float, whole: bool) -> list[float]:
     """A few round numbers that span the range. Counts get whole ones."""
     rough = max((high - low) / 4 or 1, whole)
     power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
+    step = next(power * factor for factor in (1, 2, 3, 4, 5, 10, 20) if power * factor >= rough)
     first = math.floor(low / step)
     return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]

@@ -11,7 +11,7 @@ from tinyship_service.errors import Invalid, ServiceError, TooLarge
 from tinyship_service.fleet import inventory
 from tinyship_service.releases import catalog, profiles, publishing, verdicts
 from tinyship_service.releases.routes import Revocation
-from tinyship_service.releases.tables import Status
+from tinyship_service.releases.tables import ReleaseRow, Status
 from tinyship_service.shapes import RowId
 
 router = APIRouter(prefix="/releases", route_class=PageRoute)
@@ -50,6 +50,7 @@ def show_release(visit: Viewer, release_id: RowId) -> Response:
         release, devices = _release(visit, session, release_id)
         profile = profiles.get(session, release.profile)
         deployed = catalog.deployed(session, release.model, release.profile)
+        other = _earlier(session, release) if deployed and deployed.id == release_id else deployed
         return page(
             visit.request,
             "release",
@@ -58,7 +59,8 @@ def show_release(visit: Viewer, release_id: RowId) -> Response:
             profile=profile,
             slot=profile.slot(release.model),
             deployed=deployed,
-            changes=deployed and comparison.between(catalog.report_of(deployed), release.report),
+            other=other,
+            changes=other and comparison.between(catalog.report_of(other), release.report),
         )
 
 
@@ -93,6 +95,12 @@ def _release(visit: Visit, session: Session, release_id: int) -> tuple[catalog.R
     """With how many devices run it."""
     release = catalog.detail(session, catalog.row(session, release_id), visit.server.clock())
     return release, inventory.running(session, release.model, release.profile).get(release_id, 0)
+
+
+def _earlier(session: Session, release: catalog.Release) -> ReleaseRow | None:
+    same = {"model": release.model, "profile": release.profile, "status": Status.SIGNED}
+    found = catalog.listing(session, forms.ask(catalog.ReleaseQuery, same, after=release.id, limit=1)).items
+    return catalog.row(session, found[0].id) if found else None
 
 
 def _uploaded(visit: Visit) -> bytes:

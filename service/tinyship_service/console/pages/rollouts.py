@@ -101,6 +101,8 @@ def _new_against_old(reading: GuardReading, points: Sequence[Point]) -> Chart | 
         if (each.guard, each.model, each.profile) == (reading.guard, reading.model, reading.profile)
         and each.new is not None
     }
+    if not any(each.new or each.old for each in history.values()):
+        return None  # as with errors when all is well: the figures say it better than a flat line
     sides = {"bound": "Bound", "old": "Old version", "new": "New version"}
     series = [
         Series(name, side, [getattr(each, side) for each in history.values()]) for side, name in sides.items()
