@@ -24,6 +24,15 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
+LONGEST_IDLE_LOCK = 120  # seconds
+# A PostgreSQL server that has vanished is given up within a minute, so that its successor is found.
+_PATIENCE = {
+    "connect_timeout": 5,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+
 
 class Table(DeclarativeBase):
     """Times are seconds since the epoch. Rows are named `...Row`; what callers see is a `View`."""
@@ -89,7 +98,9 @@ def revision(session: Session) -> int:
 def lock(connection: Connection, name: str) -> None:
     """Wait for other transactions that took this name. SQLite's writers already go one at a time."""
     if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
+        # A holder whose machine has vanished would otherwise keep the lock until TCP gives up, hours later.
+        bounded = func.set_config("idle_in_transaction_session_timeout", f"{LONGEST_IDLE_LOCK}s", True)
+        connection.execute(select(bounded, func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
 
 
 def connect(address: str) -> Engine:
@@ -97,7 +108,7 @@ def connect(address: str) -> Engine:
     if url.get_backend_name() != "sqlite":
         url = url.set(drivername="postgresql+psycopg")
         return create_engine(
-            url, pool_pre_ping=True, pool_size=10, hide_parameters=True, connect_args={"connect_timeout": 5}
+            url, pool_pre_ping=True, pool_size=10, hide_parameters=True, connect_args=_PATIENCE
         )
     engine = create_engine(
         url, pool_size=10, max_overflow=-1, hide_parameters=True, connect_args={"timeout": 60}

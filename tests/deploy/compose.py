@@ -150,7 +150,7 @@ class Stack(ExitStack):
                 servers.until(container.healthy, pause=0.3)
             except AssertionError:
                 raise AssertionError(
-                    f"{container.name} is not healthy: {container.log.read_text()}"
+                    f"{container.name} is not healthy: {container.log.read_text()[-4000:]}"
                 ) from None
 
     def _start(self):

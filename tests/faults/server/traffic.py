@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from tests import servers
 from tests.needs import DEMO_MODELS
@@ -113,10 +114,17 @@ class Traffic(ExitStack):
     def summary(self):
         statuses = Counter(release["status"] for release in self.client.releases())
         states = Counter(rollout["state"] for rollout in self.client.rollouts())
+        moment = datetime.fromisoformat
+        waits = sorted(
+            (moment(release["decided_at"]) - moment(release["uploaded_at"])).total_seconds()
+            for release in self.client.releases()
+            if release["decided_at"]
+        )
         acknowledged = sum(upload.id is not None for upload in self.uploads)
         return (
             f"{acknowledged} of {len(self.uploads)} uploads acknowledged, releases {dict(statuses)}, "
-            f"rollouts {dict(states)}, {len(self.ran)} models seen running on {len(self.devices)} devices"
+            f"rollouts {dict(states)}, {len(self.ran)} models seen running on {len(self.devices)} devices. "
+            f"Half the verdicts took under {waits[len(waits) // 2]:.1f} s, and the slowest {waits[-1]:.0f} s."
         )
 
     def _publish(self):
