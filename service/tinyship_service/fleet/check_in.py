@@ -2,7 +2,7 @@
 
 import secrets
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from tinyship_protocol.documents import Action, Order, OrderItem
@@ -21,10 +21,13 @@ from tinyship_service.rollouts.tables import FINAL, Step
 
 SLOW_LINK = 4096  # bytes a second, for which a download slot still lasts
 
+_OWNER = select(DeviceRow).filter_by(credential_sha256=bindparam("credential"))
+_OWNER_LOCKED = _OWNER.with_for_update()
+
 
 def authenticate(session: Session, credential_sha256: bytes) -> DeviceRow:
-    found = select(DeviceRow).filter_by(credential_sha256=credential_sha256)
-    device = session.scalar(found.with_for_update() if isinstance(session, Transaction) else found)
+    found = _OWNER_LOCKED if isinstance(session, Transaction) else _OWNER
+    device = session.scalar(found, {"credential": credential_sha256})
     if device is None or device.presence == Presence.RETIRED:
         raise Unauthenticated(
             "This server does not know the device's secret, or the device is retired. It keeps its models; "

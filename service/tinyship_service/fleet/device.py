@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from tinyship_protocol.documents import Floor
@@ -60,15 +60,22 @@ class Device(NamedTuple):
         return self.slots.get(model, EMPTY)
 
 
+# Built once, since that costs as much as running them.
+_LABELS = select(LabelRow.key, LabelRow.value).filter_by(device=bindparam("device"))
+_SLOTS = select(SlotRow).filter_by(device=bindparam("device"))
+_ATTEMPTS = select(AttemptRow).filter_by(device=bindparam("device"))
+
+
 class Stored:
     """One device's rows, to read or to change."""
 
     def __init__(self, session: Session, row: DeviceRow) -> None:
         self.session, self.row = session, row
         self.turns_moved = False  # it asked for a turn, or gave one up
-        self.labels = labels_of(session, [row.id])[row.id]
-        self.slots = {s.model: s for s in session.scalars(select(SlotRow).filter_by(device=row.id))}
-        self.attempts = {a.rollout: a for a in session.scalars(select(AttemptRow).filter_by(device=row.id))}
+        own = {"device": row.id}
+        self.labels = dict(session.connection().execute(_LABELS, own).all())
+        self.slots = {slot.model: slot for slot in session.scalars(_SLOTS, own)}
+        self.attempts = {attempt.rollout: attempt for attempt in session.scalars(_ATTEMPTS, own)}
 
     def slot(self, model: str) -> SlotRow:
         if model not in self.slots:

@@ -36,6 +36,10 @@ log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1
 BEAT_SECONDS = 2
+WRITERS = 4
+# With this many check-ins waiting for the database, one more is told to come back at its next poll. So a
+# stage that opens to a large fleet finishes the updates that it has begun, and nobody seems silent.
+BUSY, BUSY_FOR_NEWS = 32, 512
 _OUTAGES = (DBAPIError, TimeoutError, OSError)
 _CONTENT_TYPE = (b"content-type", MEDIA_TYPE.encode())
 
@@ -51,6 +55,7 @@ class DeviceApi:
         self._server = server
         self._roster = Roster(server)
         self._refreshing = asyncio.Lock()
+        self._writers, self._backlog = asyncio.Semaphore(WRITERS), 0
         self._sightings: dict[str, Sighting] = {}
         self._sighting, self._flushing = threading.Lock(), threading.Lock()
         self._flushed_at = self._beaten_at = float("-inf")
@@ -100,17 +105,23 @@ class DeviceApi:
     async def _answer(self, credential_sha256: bytes, body: bytes) -> bytes:
         current = self._roster.fresh() or await self._refreshed()
         known, seen = self._roster.get(credential_sha256), glance.at(body)
-        if (
-            known
-            and seen
-            and seen.digest == known.report_digest
-            and self._roster.is_idle(known, current.plan)
-        ):
-            sighting = Sighting(self._server.clock(), known.device, known.changes, seen.metrics)
-            with self._sighting:
-                self._sightings[known.device.id] = sighting
-            return self._directive(current, known.device.id, seen.nonce, None)
-        return await run_in_threadpool(self._answer_in_full, credential_sha256, body, seen and seen.digest)
+        if known and seen:
+            same = seen.digest == known.report_digest
+            busy = self._backlog >= (BUSY if same else BUSY_FOR_NEWS)
+            if busy or (same and self._roster.is_idle(known, current.plan)):
+                sighting = Sighting(
+                    self._server.clock(), known.device, known.changes, seen.metrics if same else {}
+                )
+                with self._sighting:
+                    self._sightings[known.device.id] = sighting
+                return self._directive(current, known.device.id, seen.nonce, None)
+        self._backlog += 1
+        try:
+            async with self._writers:
+                digest = seen.digest if seen else None
+                return await run_in_threadpool(self._answer_in_full, credential_sha256, body, digest)
+        finally:
+            self._backlog -= 1
 
     def _answer_in_full(self, credential_sha256: bytes, body: bytes, digest: bytes | None) -> bytes:
         if self._roster.get(credential_sha256) is None:  # a stranger never takes the write lock
@@ -144,19 +155,19 @@ class DeviceApi:
 
     async def _refreshed(self) -> Current:
         async with self._refreshing:
-            return self._roster.fresh() or await run_in_threadpool(self._roster.refresh)
+            return self._roster.fresh() or await asyncio.to_thread(self._roster.refresh)
 
     async def _load_roster(self, stop: asyncio.Event) -> None:
-        """If this fails, each device is read at its first check-in instead."""
-        last: str | None = ""
-        with suppress(ServiceError, *_OUTAGES):
-            while last is not None and not stop.is_set():
-                last = await run_in_threadpool(self._roster.load_after, last)
+        """A device that checks in before it is loaded is answered from the database."""
+        while not stop.is_set():
+            with suppress(ServiceError, *_OUTAGES):
+                while not stop.is_set() and self._roster.unread is not None:
+                    await asyncio.to_thread(self._roster.load_more)
+            await _rest(stop)
 
     async def _write_behind(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(stop.wait(), FLUSH_SECONDS)
+            await _rest(stop)
             await asyncio.to_thread(self._try_flush)
 
     def _try_flush(self) -> None:
@@ -169,6 +180,11 @@ class DeviceApi:
             self._flushed_at = float("-inf")
 
 
+async def _rest(stop: asyncio.Event) -> None:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(stop.wait(), FLUSH_SECONDS)
+
+
 def _credential(authorization: bytes) -> bytes:
     try:
         return hashlib.sha256(bytes.fromhex(authorization.partition(b" ")[2].decode())).digest()
@@ -177,7 +193,7 @@ def _credential(authorization: bytes) -> bytes:
 
 
 async def _body(receive: Receive) -> bytes:
-    body = b""
+    body: bytes = b""
     while True:
         message = await receive()
         body += message.get("body", b"")

@@ -150,7 +150,7 @@ def _progress(plan: Plan, device: Device, standing: Standing, row: SlotRow | Non
         state = target.rollout.state if target.rollout else "for a release that failed"
         yield f"It stays where it is, since {source} is {state}."
     elif standing.wait:
-        yield f"It is to get {names} from {source}, but {standing.wait.value}."
+        yield f"It is to get {names} from {source}, but {standing.wait}."
     elif standing.step is Step.DEFERRED:
         yield f"It has {names} staged, but its application defers the swap."
     elif device.steps.get(target.rollout.id if target.rollout else 0) in (Step.ACTIVATING, Step.SILENT):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, Text, cast, func, literal, select, update
+from sqlalchemy import JSON, Text, case, cast, func, literal, select, update
 from sqlalchemy.sql.selectable import TableValuedAlias
 
 from tinyship_protocol.log.entries import timestamp
@@ -55,8 +55,11 @@ def write(tx: Transaction, sightings: Mapping[str, Sighting]) -> list[str]:
     connection = tx.connection()
     for second, cached in by_second.items():
         each = _table(cached)
-        seen = update(DeviceRow).where(DeviceRow.id.in_(select(each.c.key)), DeviceRow.seen_at < second)
-        connection.execute(seen.values(seen_at=second))
+        # Every row is updated, so that each device is locked before its slots are, as in a check-in.
+        latest = case((DeviceRow.seen_at > second, DeviceRow.seen_at), else_=second)
+        connection.execute(
+            update(DeviceRow).where(DeviceRow.id.in_(select(each.c.key))).values(seen_at=latest)
+        )
         stored = select(cast(DeviceRow.changes, Text)).where(DeviceRow.id == each.c.key).scalar_subquery()
         stale += connection.scalars(
             select(each.c.key).where(stored.is_distinct_from(cast(each.c.value, Text)))

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from tinyship_protocol.cose import Signer
 from tinyship_protocol.documents import Trust
 from tinyship_service import database
-from tinyship_service.fleet.device import BATCH, Device, Slot, batches, labels_of
+from tinyship_service.fleet.device import BATCH, Device, Slot, labels_of
 from tinyship_service.fleet.tables import DeviceRow, Presence, SlotRow
 from tinyship_service.keys import keyring, trust
 from tinyship_service.keys.roles import Role
@@ -46,6 +46,7 @@ class Known:
 
 class Roster:
     def __init__(self, server: Server) -> None:
+        self.unread: str | None = ""  # the id after which devices are still to be loaded
         self._server = server
         self._lock = threading.Lock()
         self._current: Current | None = None
@@ -65,14 +66,16 @@ class Roster:
             started, announcements = time.monotonic(), self._server.announcements
             current = self.current(session)
             if current.revision < self._revision:  # the database was restored
-                self._known, self._credentials = {}, {}
+                self._known, self._credentials, self.unread = {}, {}, ""
             elif current.revision > self._revision >= 0:
                 changed = session.scalars(
                     select(DeviceRow.id).where(DeviceRow.revision > self._revision)
                 ).all()
                 self._forget(changed)
-                if len(changed) <= 10 * BATCH:  # more would take longer than a retirement may
+                if len(changed) <= BATCH:
                     self._load(session, current.plan, changed)
+                else:  # reading them all now would hold up every check-in
+                    self.unread = ""
             self._revision = current.revision
             self._full = attempts.full(current.plan, attempts.leases(session, self._server.clock()))
             self._fresh_until, self._announcements = started + FRESH_SECONDS, announcements
@@ -92,14 +95,14 @@ class Roster:
         self._current = Current(revision, last.plan if last and last.plan == plan else plan, document, signer)
         return self._current
 
-    def load_after(self, device_id: str) -> str | None:
-        """Read one batch of devices ahead of their check-ins. Returns the last id, or None at the end."""
+    def load_more(self) -> None:
+        """Read one batch of devices ahead of their check-ins."""
         self.refresh()
         with self._lock, self._server.read() as session:
-            following = select(DeviceRow.id).where(DeviceRow.id > device_id).order_by(DeviceRow.id)
+            following = select(DeviceRow.id).where(DeviceRow.id > (self.unread or "")).order_by(DeviceRow.id)
             ids = session.scalars(following.limit(BATCH)).all()
             self._load(session, self.current(session).plan, [i for i in ids if i not in self._credentials])
-            return ids[-1] if ids else None
+            self.unread = ids[-1] if ids else None
 
     def get(self, credential_sha256: bytes) -> Known | None:
         return self._known.get(credential_sha256)
@@ -145,9 +148,8 @@ class Roster:
         self._known[credential_sha256], self._credentials[known.device.id] = known, credential_sha256
 
     def _load(self, session: Session, plan: Plan, ids: Sequence[str]) -> None:
-        for batch in batches(ids):
-            for credential_sha256, known in _read(session, plan, batch):
-                self._keep(credential_sha256, known)
+        for credential_sha256, known in _read(session, plan, ids) if ids else ():
+            self._keep(credential_sha256, known)
 
 
 def _read(session: Session, plan: Plan, ids: Sequence[str]) -> Iterable[tuple[bytes, Known]]:

@@ -37,7 +37,8 @@ def record(
         stored.turns_moved |= attempt.lease_until is not None
         attempt.lease_until = None
     if attempt.step not in (*UNDER_WAY, Step.SILENT):
-        attempt.stage = min(rollout.cohorts.stage(stored.row.lot), rollout.stage)
+        own = rollout.cohorts.stage(stored.row.lot)
+        attempt.stage = own if step is Step.SKIPPED else min(own, rollout.stage)  # a canary is early
     attempt.step, attempt.reason, attempt.detail = step, reason, None
     attempt.ended_at = tx.now if step in FINAL else None
 

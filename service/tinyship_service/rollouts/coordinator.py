@@ -91,8 +91,9 @@ def _keep_figures(
         guards=[each.model_dump(include=progress.CHARTED) for each in progress.guards(tallies)],
     )
     with server.read() as session:
-        if not pause and counts == seen.counts and session.get(PointRow, (point.rollout, point.tick)):
-            return
+        charted = session.get(PointRow, (point.rollout, point.tick))
+    if charted and not pause and counts == seen.counts:
+        return
     with server.write(COORDINATOR) as tx:
         row = lifecycle.locked(tx, seen.id)
         row.counts = counts

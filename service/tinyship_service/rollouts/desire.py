@@ -107,19 +107,28 @@ def _candidates(
     slots = [device.slot(model) for model in group]
     if slots[0].pin and (pin := of_pin(plan, device.profile, {m: device.slot(m).pin for m in group})):
         yield pin
+    flees, postponed = fleeing(plan, device, group), []
     for rollout in plan.groups[device.profile][group]:
-        if rollout.state is not State.ROLLED_BACK and (
-            admits(rollout, device)
-            or (seeks_canary(rollout, device) and rollout.id not in full and rollout.may_activate(now))
-        ):
-            target = of_rollout(plan, rollout, device.profile)
-            # If the profile's groups have changed since, no order could swap these models as it asks.
-            yield target if rollout.versions.keys() == set(group) else target._replace(holds=True)
-    for source, ids in ((FACTORY, [s.factory for s in slots]), (PREVIOUS, [s.previous for s in slots])):
+        if rollout.state is not State.ROLLED_BACK and admits(rollout, device):
+            yield _offer(plan, rollout, device.profile, group)
+        elif seeks_canary(rollout, device) and rollout.id not in full and rollout.may_activate(now):
+            # As a canary it would overwrite its good bank, so it first gets off the bad one if it can.
+            if flees:
+                postponed.append(rollout)
+            else:
+                yield _offer(plan, rollout, device.profile, group)
+    own = {FACTORY: [slot.factory for slot in slots], PREVIOUS: [slot.previous for slot in slots if flees]}
+    for source, ids in own.items():
         releases = tuple(filter(None, map(plan.release, ids)))
-        sound = len(releases) == len(group) and not any(condemned(plan, device, r.id) for r in releases)
-        if sound and (source == FACTORY or fleeing(plan, device, group)):
+        if len(releases) == len(group) and not any(condemned(plan, device, each.id) for each in releases):
             yield Target(source, releases)
+    yield from (_offer(plan, rollout, device.profile, group) for rollout in postponed)
+
+
+def _offer(plan: Plan, rollout: Rollout, profile: str, group: Group) -> Target:
+    target = of_rollout(plan, rollout, profile)
+    # If the profile's groups have changed since, no order could swap these models as it asks.
+    return target if rollout.versions.keys() == set(group) else target._replace(holds=True)
 
 
 def _failed(device: Device, target: Target) -> bool:

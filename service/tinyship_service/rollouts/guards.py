@@ -84,7 +84,7 @@ def in_force(texts: Sequence[str], defaults: bool) -> list[Guard]:
 
 
 def enough(guard: Guard, samples: Samples) -> bool:
-    return sum(count for count, _ in samples) >= guard.samples
+    return _count(samples) >= guard.samples
 
 
 def read(guard: Guard, new: Samples, old: Samples, admitted: int) -> Reading:
@@ -101,9 +101,11 @@ def read(guard: Guard, new: Samples, old: Samples, admitted: int) -> Reading:
         among = min(admitted, 10 * len(means))
         many = offenders >= min(2, among) and offenders > TOLERATED_SHARE * among
         verdict = Verdict.BROKEN if many and guard.beyond(value, bound) else Verdict.HOLDS
-    return Reading(
-        verdict, value, before, bound, *(sum(n for n, _ in side) for side in (new, old)), offenders
-    )
+    return Reading(verdict, value, before, bound, _count(new), _count(old), offenders)
+
+
+def _count(samples: Samples) -> int:
+    return sum(count for count, _ in samples)
 
 
 def _means(samples: Samples) -> list[float]:

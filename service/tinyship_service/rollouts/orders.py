@@ -1,7 +1,7 @@
 """From what a device should run to what it does next. Values in, values out."""
 
 from collections.abc import Container, Iterator
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 from tinyship_protocol.documents import Action
@@ -16,7 +16,7 @@ from tinyship_service.rollouts.tables import FINAL, State, Step
 STALLED_AFTER = 5  # failed fetches
 
 
-class Wait(Enum):
+class Wait(StrEnum):
     """Why a device is not told to go on."""
 
     HELD = "it is held, and gets no orders until an operator releases it"
@@ -177,7 +177,10 @@ def _steps(
                 counted = rollout.state is State.RUNNING or desire.seeks_canary(rollout, device)
                 if known or counted or standing.action in (Action.STAGE, Action.ACTIVATE):
                     yield rollout.id, standing.step, None
-            elif rollout.state is not State.ROLLED_BACK and (known or rollout.state is State.RUNNING):
+            elif rollout.state is State.ROLLED_BACK:
+                if known and device.steps[rollout.id] != Step.SKIPPED:
+                    yield rollout.id, None, None
+            elif known or rollout.state is State.RUNNING:
                 admitted, sought = desire.admits(rollout, device), desire.seeks_canary(rollout, device)
                 why = _passed_over(plan, device, standing, rollout.id) if admitted or sought else None
                 if why:
@@ -191,7 +194,7 @@ def _steps(
 
 def _passed_over(plan: Plan, device: Device, standing: Standing, rollout_id: int) -> str | None:
     if standing.wait in (Wait.HELD, Wait.PROFILE):
-        return standing.wait.value
+        return standing.wait
     target = standing.target
     if target and target.source == desire.PIN:
         return "it is pinned"

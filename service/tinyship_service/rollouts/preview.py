@@ -103,7 +103,7 @@ def _exclusion(plan: Plan, rollout: Rollout, device: Device) -> str | None:
     if device.profile not in rollout.profiles:
         return f"the version is not signed for profile {device.profile}"
     if device.held or device.claims:
-        return (orders.Wait.HELD if device.held else orders.Wait.PROFILE).value
+        return orders.Wait.HELD if device.held else orders.Wait.PROFILE
     target = desire.of_rollout(plan, rollout, device.profile)
     pin = desire.of_pin(plan, device.profile, {model: device.slot(model).pin for model in rollout.versions})
     return "it is pinned" if pin and not desire.objection(device, pin) else desire.objection(device, target)

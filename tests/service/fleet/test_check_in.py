@@ -9,8 +9,7 @@ from tinyship_protocol import cbor, cose
 from tinyship_protocol.documents import Action, Directive
 from tinyship_protocol.failures import Failure
 from tinyship_protocol.messages import MAX_MESSAGE_BYTES, Metric, ModelReport, OrderReport, Phase
-from tinyship_service.fleet import glance, presence
-from tinyship_service.fleet.device_api import DeviceApi
+from tinyship_service.fleet import device_api, glance, presence
 from tinyship_service.keys import trust
 from tinyship_service.rollouts import coordinator, lifecycle
 
@@ -111,7 +110,7 @@ def test_no_deadline_runs_while_the_api_is_down(field):
     bench.app.state.devices.flush = lambda: None
     bench.clock.advance(10 * deadline)
     coordinator.step(bench.server)
-    restarted = DeviceApi(bench.server)
+    restarted = device_api.DeviceApi(bench.server)
 
     for seconds, silent in ((0, []), (deadline + 1, []), (presence.LONGEST_BACK_OFF, [device.id])):
         bench.clock.advance(seconds)
@@ -178,3 +177,16 @@ def test_device_from_beyond_a_restored_backup_is_held_until_it_is_released(field
     assert field.call("POST", "/fleet/release", json={"devices": None}) == {"devices": 1, "changed": 1}
     field.rounds()
     assert (moved.version(), unmoved.version(), field.listed(state="held")) == ("1", "1", [])
+
+
+def test_busy_server_takes_news_but_begins_no_more_updates(field, monkeypatch):
+    canary, begun, fresh = field.on_version_1(3)
+    field.start("2")
+    canary.sync()
+    begun.carry_out(begun.check_in())
+    monkeypatch.setattr(device_api, "BUSY", 0)
+    field.bench.clock.advance(presence.deadline(field.poll))
+
+    field.rounds(seconds=1)
+
+    assert (begun.version(), fresh.orders, field.listed(state="silent")) == ("2", [], [])
