@@ -90,7 +90,8 @@ class Worker:
                 log.error("A pool process was killed, so the worker must be started again")
                 os._exit(1)
             held = [request.args[0] for request in list(state.requests.values())]
-            self._post(WorkerAlive(worker=self._name, runtimes=self._runtimes, jobs=held))
+            full = len(held) >= self._settings.concurrency
+            self._post(WorkerAlive(worker=self._name, runtimes=self._runtimes, jobs=held, full=full))
             time.sleep(ALIVE_SECONDS)
 
     def _post(self, message: Message) -> None:

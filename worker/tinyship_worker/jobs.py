@@ -67,6 +67,7 @@ class WorkerAlive(Record):
     worker: str  # new at each start
     runtimes: list[str]
     jobs: list[str] = Field(default_factory=list)  # the ids of those that it has taken and not finished
+    full: bool = False  # whether it can start no other now
 
 
 Job = SmokeJob | DeltaJob

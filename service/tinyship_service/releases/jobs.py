@@ -7,14 +7,14 @@ import logging
 import secrets
 from functools import partial
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.orm import Session
-from tinyship_worker.broker import BrokerError
-from tinyship_worker.jobs import DeltaJob, SmokeJob, WorkerAlive
 
 from tinyship_service.database import Transaction
 from tinyship_service.releases.tables import JobRow, WorkerRow
 from tinyship_service.server import COORDINATOR, Server
+from tinyship_worker.broker import BrokerError
+from tinyship_worker.jobs import DeltaJob, SmokeJob, WorkerAlive
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +58,9 @@ def heard_from(server: Server, alive: WorkerAlive) -> None:
         tx.merge(WorkerRow(name=alive.worker, runtimes=list(alive.runtimes), seen_at=tx.now))
         tx.execute(delete(WorkerRow).where(WorkerRow.seen_at < tx.now - LEASE_SECONDS))
         if alive.jobs:
-            # While the worker is busy, a job that it does not hold is most likely queued, not lost.
-            waiting = JobRow.id.in_(alive.jobs) | (JobRow.sent_at > tx.now - LONGEST_QUEUE_SECONDS)
+            waiting: ColumnElement[bool] = JobRow.id.in_(alive.jobs)
+            if alive.full:  # only then is a job that it does not hold more likely queued than lost
+                waiting |= JobRow.sent_at > tx.now - LONGEST_QUEUE_SECONDS
             renewed = tx.now + LEASE_SECONDS
             tx.execute(update(JobRow).where(waiting, JobRow.due_at < renewed).values(due_at=renewed))
 

@@ -31,9 +31,9 @@ class Mishaps:
         self.possible = [
             *(Mishap(f"kill {p}", partial(site.killed, p, chance), p in BEHIND_THE_API) for p in site.parts),
             *(
-                Mishap(f"freeze {p}", partial(self._freeze, p), p in BEHIND_THE_API)
+                Mishap(f"freeze {p}", partial(self._freeze, p), p in ("worker", "redis"))
                 for p in site.parts
-                if p in ("redis", "postgres")
+                if p in ("coordinator", "worker", "redis", "postgres")
             ),
             Mishap("kill a worker's child", self._kill_child, True),
             Mishap("wipe the broker", self._wipe_broker, True),

@@ -6,8 +6,10 @@ from tinyship_service.releases.tables import JobRow
 from tinyship_worker.jobs import JobFailed, WorkerAlive
 
 
-def heartbeat(bench, runtimes=("tflm", "litert"), holding=()):
-    coordinator.take(bench.server, WorkerAlive(worker="w", runtimes=list(runtimes), jobs=list(holding)))
+def heartbeat(bench, runtimes=("tflm", "litert"), holding=(), full=False):
+    coordinator.take(
+        bench.server, WorkerAlive(worker="w", runtimes=list(runtimes), jobs=list(holding), full=full)
+    )
 
 
 def attempts(bench):
@@ -33,6 +35,14 @@ def test_job_that_a_worker_holds_is_not_sent_again(bench):
         bench.clock.advance(jobs.LONGEST_QUEUE_SECONDS)
         heartbeat(bench, holding=[job.id])
         assert attempts(bench) == 1
+
+
+def test_lost_job_waits_only_behind_a_worker_that_is_full(bench):
+    bench.upload()
+    for full, expected in ((True, 1), (False, 2)):
+        bench.clock.advance(jobs.LEASE_SECONDS)
+        heartbeat(bench, holding=["another"], full=full)
+        assert attempts(bench) == expected
 
 
 def test_release_says_that_no_worker_has_its_runtime(bench):
