@@ -4,6 +4,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from tinyship_gate.report import Report, Summary
+from tinyship_gate.smoke import Score
 
 
 class Figure(NamedTuple):
@@ -23,6 +24,7 @@ class Comparison(NamedTuple):
     figures: list[Figure]
     operators: list[Difference]
     tensors: list[Difference]
+    old_score: Score | None  # if both were scored on the same evaluation set
 
 
 def between(old: Report, new: Report) -> Comparison | None:
@@ -48,8 +50,9 @@ def between(old: Report, new: Report) -> Comparison | None:
         [Figure(name, a, b, in_bytes) for name, a, b, in_bytes in figures if a is not None and b is not None],
         [each for each in operators if each.old != each.new],
         [each for each in tensors if each.old != each.new],
+        old.smoke.score if old.smoke and old.evaluation_sha256 == new.evaluation_sha256 else None,
     )
 
 
 def _operators(summary: Summary) -> dict[str, str]:
-    return {use.name: f"{use.count} of v{use.version}" for use in summary.operators}
+    return {use.name: f"v{use.version} \N{MULTIPLICATION SIGN} {use.count}" for use in summary.operators}

@@ -63,8 +63,9 @@ def sentence(text: str) -> str:
 
 
 def prose(text: str) -> Markup:
-    """Escaped, with the commands that the service's messages name set as code."""
-    return Markup(re.sub(r"`(tinyship[^`]*)`", r"<code>\1</code>", str(escape(text))))
+    """Escaped, with the log's timestamps as pages write them, and with commands set as code."""
+    text = re.sub(r"(\d{4}-\d\d-\d\d)T([\d:]{8})\.\d{6}Z", r"\1 \2 UTC", str(escape(text)))
+    return Markup(re.sub(r"`(tinyship[^`]*)`", r"<code>\1</code>", text))
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

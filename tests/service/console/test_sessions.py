@@ -32,6 +32,7 @@ def test_link_signs_in_one_of_the_browsers_that_race_for_it(bench):
         pages = list(pool.map(lambda visitor: visitor.get(path), visitors))
     assert sorted(page.status for page in pages) == [303, 401, 401, 401]
     (winner,) = [visitor for visitor in visitors if visitor.signed_in]
+    assert winner.get(path).location == "/"
     assert "a-viewerViewer role" in winner.get("/").text
 
 

@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from tinyship_service.console import visits
 
-MARKUP = "<img src=x onerror=alert(1)>\"'&"
+MARKUP = '"><img src=x onerror=alert(1)>&'
 
 
 class Page(HTMLParser):

@@ -22,7 +22,9 @@ router = APIRouter(route_class=PageRoute)
 
 NEWS = [
     *search.events_named("rollout"),
-    *(Event.RELEASE_SIGNED, Event.RELEASE_REVOKED, Event.PROFILE_CHANGED, Event.TRUST_CHANGED),
+    Event.RELEASE_SIGNED,
+    Event.RELEASE_REVOKED,
+    Event.PROFILE_CHANGED,
 ]
 RECENT = 86400  # for how long a rollback, which may have come in the night, asks for attention
 

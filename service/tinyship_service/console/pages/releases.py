@@ -26,7 +26,7 @@ def list_releases(visit: Viewer) -> Response:
             query = forms.ask(catalog.ReleaseQuery, visit.fields, limit=forms.PAGE_SIZE)
         except Invalid as error:
             return page(visit.request, "releases", error.status, found=None, problem=str(error), **shown)
-        return page(visit.request, "releases", found=catalog.listing(session, query), **shown)
+        return page(visit.request, "releases", 200, found=catalog.listing(session, query), **shown)
 
 
 @router.get("/new")

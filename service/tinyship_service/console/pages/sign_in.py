@@ -42,7 +42,9 @@ def follow_link(request: Request, server: TheServer, code: str) -> Response:
     try:
         return _enter(request, server, sessions.redeem(server, code, limits.address(request.scope)), "/")
     except Unauthenticated as error:
-        return _form(request, "/", error)
+        with server.read() as session:
+            clicked_again = sessions.holder(session, visits.cookie(request), server.clock())
+        return redirect("/") if clicked_again else _form(request, "/", error)
 
 
 @router.post("/sign-out")
