@@ -129,6 +129,7 @@ def of_device(device: str, log: Iterable[Indexed], at: str | None, now: str = ""
         if event in (Event.DEVICE_RETURNED, Event.DEVICE_RETIRED) and gaps and gaps[-1].end is None:
             gaps[-1].end = time
     at = at or now
+    doubt: str | None
     running = [run for run in runs.all if _during(run, at)]
     if enrolled is None or at < enrolled:
         doubt = "It was not enrolled then."

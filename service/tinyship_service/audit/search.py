@@ -5,7 +5,7 @@ from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, select, true
 from sqlalchemy.orm import Session
 
 from tinyship_protocol.log import LogError, entries
@@ -107,25 +107,28 @@ def find(
     oldest_first: bool = True,
 ) -> list[entries.Indexed]:
     """The entries whose indexed columns are `equal`, and whose event is one of `events`."""
-    order = EntryRow.position.asc() if oldest_first else EntryRow.position.desc()
     bounds = EntryRow.position >= among.start, EntryRow.position < min(among.stop, size(session))
+
+    def walk(name: str, value: str | None) -> Select[int]:
+        """Along one column's index, or with no value, along the table."""
+        keys = [EntryRow.position] if value is None else [getattr(EntryRow, name), EntryRow.position]
+        ordered = select(EntryRow.position).order_by(*(key if oldest_first else key.desc() for key in keys))
+        # With `=`, PostgreSQL drops the column from the order, and then reads the table for a common value.
+        return ordered.where(*bounds, true() if value is None else keys[0].in_([value, value]))
 
     @cache
     def sparseness(name: str, value: str) -> int:
-        sample = select(EntryRow.position).where(getattr(EntryRow, name) == value, *bounds).order_by(order)
-        position = session.scalar(sample.offset(_SAMPLE).limit(1))
+        position = session.scalar(walk(name, value).offset(_SAMPLE).limit(1))
         return END if position is None else position if oldest_first else -position
 
     rows: list[tuple[int, bytes]] = []
     for event in [{}] if events is None else [{"event": event} for event in events]:
         wanted = {name: str(value) for name, value in {**equal, **event}.items()}
-        tests = {name: getattr(EntryRow, name) == value for name, value in wanted.items()}
-        if len(tests) > 1:
-            # A planner cannot know that one model fills the log while one event is rare.
-            sparsest = max(tests, key=lambda name: sparseness(name, wanted[name]))
-            tests |= {name: unindexed(name) == value for name, value in wanted.items() if name != sparsest}
-        matching = select(EntryRow.position, EntryRow.entry).where(*tests.values(), *bounds)
-        rows += session.execute(matching.order_by(order).limit(limit)).all()
+        # A planner cannot know that one model fills the log while one event is rare.
+        lead = max(wanted, key=lambda name: len(wanted) > 1 and sparseness(name, wanted[name]), default="")
+        others = (unindexed(name) == value for name, value in wanted.items() if name != lead)
+        matching = walk(lead, wanted.get(lead)).add_columns(EntryRow.entry).where(*others)
+        rows += session.execute(matching.limit(limit)).all()
     return decoded(sorted(rows, reverse=not oldest_first)[:limit])
 
 

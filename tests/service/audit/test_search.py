@@ -59,7 +59,8 @@ def test_no_search_reads_the_table_where_an_index_would_do(desk):
 
     def explain(connection, cursor, statement, values, *_):
         if re.search(r"WHERE.*log_entries.(?!position)", statement, re.S):
-            plans.append(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values).fetchone()[3])
+            steps = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values)
+            plans.append(" ".join(step[3] for step in steps))
 
     event.listen(desk.server.engine, "before_cursor_execute", explain)
     filters = dict.fromkeys(SUBJECTS, "1") | {
@@ -72,7 +73,8 @@ def test_no_search_reads_the_table_where_an_index_would_do(desk):
         for name, value in filters.items():
             search.listing(session, search.EntryQuery(**{name: value}))
         tracing.of_model(session, "0" * 64)
-    assert len(plans) > len(filters) and all("INDEX ix_log_entries" in plan for plan in plans), plans
+    assert len(plans) > len(filters)
+    assert [plan for plan in plans if "INDEX ix_log_entries" not in plan or "TEMP" in plan] == []
 
 
 def test_a_reader_is_told_of_entries_that_wait_for_the_coordinator(desk, monkeypatch, caplog):
