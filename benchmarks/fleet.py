@@ -1,16 +1,16 @@
 """An idle check-in beside gooseBit's idle poll, and what 100,000 devices do to it and to operators' calls.
 
-gooseBit needs an environment of its own: GOOSEBIT_PYTHON names the Python in which `goosebit` is installed.
+gooseBit needs an environment of its own: GOOSEBIT_PYTHON names a Python that has `goosebit` and, as
+our own server has, `uvloop` and `httptools`.
 """
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -22,7 +22,7 @@ from benchmarks import load, measure, population
 from benchmarks.load import Process, Traffic
 from tests import servers
 from tests.service.bench import V2, Bench
-from tinyship_service.fleet import changes, diagnosis, inventory
+from tinyship_service.fleet import changes, diagnosis, inventory, notebook
 from tinyship_service.fleet.inventory import DeviceQuery
 from tinyship_service.rollouts import coordinator, preview, progress, starting
 from tinyship_service.rollouts import plan as plans
@@ -31,7 +31,7 @@ from tinyship_service.server import Server
 from tinyship_service.settings import Settings
 
 SMALL, LARGE = 1000, 100_000
-ROUNDS, SECONDS = 3, 2
+ROUNDS, SECONDS = 2, 4
 NEW = starting.NewRollout(releases={"gesture": "2"})
 DOWNLOAD_BYTES = 4 * 2**20
 GOOSEBIT_TABLES = """
@@ -47,7 +47,9 @@ run_async(main())
 @contextmanager
 def goosebit(python: str, folder: Path) -> Iterator[tuple[Process, Traffic]]:
     variables = {"GOOSEBIT_DB_URI": f"sqlite://{folder}/goosebit.db", "GOOSEBIT_ARTIFACTS_DIR": str(folder)}
-    subprocess.run([python, "-c", GOOSEBIT_TABLES], env=os.environ | variables, check=True, cwd=folder)
+    subprocess.run(
+        [python, "-c", GOOSEBIT_TABLES], env=os.environ | variables, check=True, capture_output=True
+    )
     port = servers.free_port()
     command = [
         python,
@@ -113,21 +115,23 @@ def tinyship(data: Path, count: int, moved: set[str]) -> Iterator[tuple[Process,
         yield process, Traffic(data / "check-in.requests", requests)
 
 
-def cpu_each(process: Process, traffic: Traffic) -> float:
-    """Seconds of server CPU for one request, with what is written behind it."""
-    before = process.cpu_seconds()
-    run = traffic.run(process, SECONDS)
-    time.sleep(1.2)
-    return (process.cpu_seconds() - before) / run.requests
+def cpu_each(contenders: Collection[tuple[Process, Traffic]], rounds: int, seconds: int) -> list[float]:
+    """Each server's CPU seconds for one request, with all that it writes behind. They take turns."""
+    before = [process.cpu_seconds() for process, _ in contenders]
+    runs = [
+        [traffic.run(process, seconds).requests for process, traffic in contenders] for _ in range(rounds)
+    ]
+    time.sleep(notebook.LONGEST_WAIT + 2)
+    spent = [process.cpu_seconds() - start for (process, _), start in zip(contenders, before, strict=True)]
+    return [cpu / sum(requests) for cpu, requests in zip(spent, zip(*runs, strict=True), strict=True)]
 
 
 def check_ins(contenders: dict[str, tuple[Process, Traffic]]) -> None:
     for process, _ in contenders.values():
         process.settle()
-    rounds = [[cpu_each(*contender) for contender in contenders.values()] for _ in range(ROUNDS)]
-    cost = dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    cost = dict(zip(contenders, cpu_each(contenders.values(), ROUNDS, SECONDS), strict=True))
     measure.table(
-        f"Server CPU for an idle check-in: one process, SQLite, wrk -c32, median of {ROUNDS}",
+        f"Server CPU for an idle check-in: one process, SQLite, wrk -c32, {ROUNDS} runs of {SECONDS} s",
         ["Server", "µs"],
         ([name, f"{seconds * 1e6:,.0f}"] for name, seconds in cost.items()),
     )
@@ -154,18 +158,25 @@ def downloads(data: Path, process: Process, traffic: Traffic) -> None:
     servers.until(ordered)
     fetch = load.request("GET", f"/device/v1/blobs/{large.sha256}", credential(device))
     fetching = Traffic(data / "blob.requests", [fetch] * 2)
-    alone = traffic.run(process, SECONDS, 4)
+    alone = traffic.run(process, 1, 4)
     with ThreadPoolExecutor() as pool:
-        fetched = pool.submit(fetching.run, process, SECONDS, 4)
-        beside = traffic.run(process, SECONDS, 4)
+        fetched = pool.submit(fetching.run, process, 1, 4)
+        beside = traffic.run(process, 1, 4)
     measure.table(
         "Check-ins beside downloads, wrk -c4",
         ["Downloads, MB/s", "Check-ins a second", "99th percentile, ms"],
         (
-            [f"{size / SECONDS / 1e6:,.0f}", f"{run.requests // SECONDS:,}", f"{run.p99_seconds * 1e3:.1f}"]
+            [f"{size / 1e6:,.0f}", f"{run.requests:,}", f"{run.p99_seconds * 1e3:.1f}"]
             for size, run in ((0, alone), (fetched.result().bytes, beside))
         ),
     )
+    repeated = load.request(
+        "POST", "/device/v1/check-in", credential(device), population.check_in(device, old)
+    )
+    before = process.cpu_seconds()
+    run = Traffic(data / "order.requests", [repeated] * 2).run(process, 1, 1)
+    each = (process.cpu_seconds() - before) / run.requests
+    print(f"\nA check-in that is answered with an order takes {each * 1e3:.1f} ms of CPU.")
 
 
 def operator_calls(server: Server) -> dict[str, Callable[[], object]]:

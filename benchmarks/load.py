@@ -51,14 +51,14 @@ class Process(NamedTuple):
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def settle(self) -> None:
-        """Wait until it has done what it does by itself: loading at the start, writing behind after a run."""
+        """Wait until it has loaded what it loads at its start."""
         readings = [-1.0]
 
         def quiet() -> bool:
             readings.append(self.cpu_seconds())
-            return readings[-1] - readings[-2] < 0.03
+            return readings[-1] - readings[-2] < 0.025
 
-        servers.until(quiet, pause=1.1)
+        servers.until(quiet, pause=0.5)
 
 
 @contextmanager

@@ -3,15 +3,12 @@
 import asyncio
 import hashlib
 import logging
-import threading
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Request
 from fastapi.responses import JSONResponse, Response
-from sqlalchemy.exc import DBAPIError, TimeoutError
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
@@ -21,26 +18,24 @@ from tinyship_protocol.failures import ProtocolError
 from tinyship_protocol.messages import MAX_MESSAGE_BYTES, MEDIA_TYPE, CheckIn, Enrolment
 from tinyship_service import limits
 from tinyship_service.errors import Invalid, NotFound, ServiceError, TooLarge, Unavailable
-from tinyship_service.fleet import check_in, downloads, enrolment, glance, presence
+from tinyship_service.fleet import check_in, downloads, enrolment, glance
 from tinyship_service.fleet.device import Stored
+from tinyship_service.fleet.notebook import OUTAGES, Notebook
 from tinyship_service.fleet.presence import Sighting
 from tinyship_service.fleet.roster import Current, Known, Roster
 from tinyship_service.keys import trust
 from tinyship_service.releases import profiles
-from tinyship_service.server import COORDINATOR, Server
+from tinyship_service.server import Server
 from tinyship_service.shapes import Sha256
 from tinyship_service.web import TheServer, upload
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 1
-BEAT_SECONDS = 2
 WRITERS = 4
 # With this many check-ins waiting for the database, one more is told to come back at its next poll. So a
 # stage that opens to a large fleet finishes the updates that it has begun, and nobody seems silent.
 BUSY, BUSY_FOR_NEWS = 32, 512
-_OUTAGES = (DBAPIError, TimeoutError, OSError)
 _CONTENT_TYPE = (b"content-type", MEDIA_TYPE.encode())
 
 # They speak CBOR, which docs/protocol.md specifies and OpenAPI cannot.
@@ -48,7 +43,7 @@ router = APIRouter(prefix="/device/v1", include_in_schema=False)
 
 
 class DeviceApi:
-    """Answers check-ins. An idle one touches no database: it is written with the others of its second."""
+    """Answers check-ins. An idle one touches no database: it is noted, and written with others."""
 
     def __init__(self, server: Server) -> None:
         self.check_ins = 0
@@ -56,14 +51,12 @@ class DeviceApi:
         self._roster = Roster(server)
         self._refreshing = asyncio.Lock()
         self._writers, self._backlog = asyncio.Semaphore(WRITERS), 0
-        self._sightings: dict[str, Sighting] = {}
-        self._sighting, self._flushing = threading.Lock(), threading.Lock()
-        self._flushed_at = self._beaten_at = float("-inf")
+        self._notebook = Notebook(server, self._roster.forget)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         stop = asyncio.Event()
-        await run_in_threadpool(self._try_flush)
+        await asyncio.to_thread(self._notebook.tend)
         tasks = asyncio.gather(self._load_roster(stop), self._write_behind(stop))
         try:
             yield
@@ -75,7 +68,7 @@ class DeviceApi:
         try:
             authorization = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
             directive = await self._answer(_credential(authorization), await _body(receive))
-        except (ServiceError, *_OUTAGES) as error:
+        except (ServiceError, *OUTAGES) as error:
             if not isinstance(error, ServiceError):
                 log.error("A check-in failed: %s", error)
                 error = Unavailable("The server cannot reach its database, or the disk is full. Try again.")
@@ -88,19 +81,8 @@ class DeviceApi:
         return await send({"type": "http.response.body", "body": directive})
 
     def flush(self) -> None:
-        """Write who was seen, with their metrics, and that this process is serving."""
-        with self._flushing:
-            with self._sighting:
-                sightings, self._sightings = self._sightings, {}
-            if sightings or abs(self._server.clock() - self._beaten_at) >= BEAT_SECONDS:
-                with self._server.write(COORDINATOR) as tx:
-                    tx.lock(presence.LOCK)
-                    presence.beat(tx, unbroken=time.monotonic() - self._flushed_at < presence.OUTAGE_SECONDS)
-                    stale = presence.write(tx, sightings)
-                self._beaten_at = tx.now
-                self._roster.forget(stale)
-            self._roster.expire()
-            self._flushed_at = time.monotonic()
+        self._notebook.flush()
+        self._roster.expire()
 
     async def _answer(self, credential_sha256: bytes, body: bytes) -> bytes:
         current = self._roster.fresh() or await self._refreshed()
@@ -112,8 +94,7 @@ class DeviceApi:
                 sighting = Sighting(
                     self._server.clock(), known.device, known.changes, seen.metrics if same else {}
                 )
-                with self._sighting:
-                    self._sightings[known.device.id] = sighting
+                self._notebook.note(sighting)
                 return self._directive(current, known.device.id, seen.nonce, None)
         self._backlog += 1
         try:
@@ -134,8 +115,7 @@ class DeviceApi:
                 order = check_in.answer(tx, current.plan, stored, report, self._server.settings.poll_seconds)
             stored.row.report_digest, device = digest, stored.value()
             stored.row.changes += (device, digest) != before
-        with self._sighting:
-            self._sightings.pop(device.id, None)
+        self._notebook.strike(device.id)
         self._roster.remember(credential_sha256, Known(device, digest, stored.row.changes), current.revision)
         if stored.turns_moved:
             self._roster.expire()
@@ -160,7 +140,7 @@ class DeviceApi:
     async def _load_roster(self, stop: asyncio.Event) -> None:
         """A device that checks in before it is loaded is answered from the database."""
         while not stop.is_set():
-            with suppress(ServiceError, *_OUTAGES):
+            with suppress(ServiceError, *OUTAGES):
                 while not stop.is_set() and self._roster.unread is not None:
                     await asyncio.to_thread(self._roster.load_more)
             await _rest(stop)
@@ -168,21 +148,12 @@ class DeviceApi:
     async def _write_behind(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             await _rest(stop)
-            await asyncio.to_thread(self._try_flush)
-
-    def _try_flush(self) -> None:
-        """What is lost here is told again at the next check-in, and no deadline runs meanwhile."""
-        try:
-            self.flush()
-        except _OUTAGES as error:
-            if self._flushed_at > float("-inf"):
-                log.error("Cannot record check-ins: %s", error)
-            self._flushed_at = float("-inf")
+            await asyncio.to_thread(self._notebook.tend, last=stop.is_set())
 
 
 async def _rest(stop: asyncio.Event) -> None:
     with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(stop.wait(), FLUSH_SECONDS)
+        await asyncio.wait_for(stop.wait(), 1)
 
 
 def _credential(authorization: bytes) -> bytes:

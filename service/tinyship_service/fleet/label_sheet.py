@@ -39,10 +39,15 @@ def read(data: bytes) -> dict[str, dict[str, str]]:
         raise Invalid('The file is not UTF-8 text. In the spreadsheet, save it as "CSV UTF-8".') from None
     header = _header(text)
     labels: dict[str, dict[str, str]] = {}
+    spellings: dict[tuple[str, str], str] = {}
     for line, cells in _rows(text, header.separator, strict=True):
         if line > header.line and any(cells) and cells != header.cells:
             device, found = _row(line, cells, header)
             for key, value in found.items():
+                if (first := spellings.setdefault((key, value.casefold()), value)) != value:
+                    raise Invalid(
+                        f"Line {line} spells the {key} {first!r} as {value!r}. Choose one spelling."
+                    )
                 if labels.setdefault(device, {}).setdefault(key, value) != value:
                     raise Invalid(f"Line {line} gives {device} another {key} than an earlier line does.")
     if not labels:
@@ -97,9 +102,10 @@ def _row(line: int, cells: list[str], header: Header) -> tuple[str, dict[str, st
         elif cell:
             labels[key] = _checked(_VALUE, cell, f"The {key} in line {line}")
     if not _is_id(device):
+        advice = "If the spreadsheet made a number of it, format the column as text."
+        advice = advice if device[:1].isdigit() else "Correct it, or remove the line."
         raise Invalid(
-            f"Line {line} has {device[:80]!r} for a device id. If the spreadsheet made a number of it, "
-            "format the column as text."
+            f"Line {line} has {repr(device[:80]) if device else 'nothing'} for a device id. {advice}"
         )
     return device, labels
 

@@ -17,7 +17,7 @@ from tinyship_service.rollouts.tables import AttemptRow, Step
 from tinyship_service.server import COORDINATOR, Server
 
 LOCK = "devices"  # taken by whatever locks more than one device, so that no two wait for each other
-OUTAGE_SECONDS = 5
+OUTAGE_SECONDS = 8
 LONGEST_BACK_OFF = 600  # of an agent that cannot reach the server
 
 Metrics = Mapping[str, Mapping[str, tuple[int, int]]]  # by model, then name

@@ -150,6 +150,7 @@ class Roster:
     def _load(self, session: Session, plan: Plan, ids: Sequence[str]) -> None:
         for credential_sha256, known in _read(session, plan, ids) if ids else ():
             self._keep(credential_sha256, known)
+            self.is_idle(known, plan)  # so that its first check-in finds the answer ready
 
 
 def _read(session: Session, plan: Plan, ids: Sequence[str]) -> Iterable[tuple[bytes, Known]]:

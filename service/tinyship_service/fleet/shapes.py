@@ -1,8 +1,9 @@
 """Labels and versions, as requests give them."""
 
+import unicodedata
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from tinyship_protocol.documents import MAX_GROUP
 from tinyship_service.shapes import Line, Name, Version
@@ -16,6 +17,10 @@ def label_key(text: object) -> object:
 
 
 LabelKey = Annotated[Name, BeforeValidator(label_key)]
-LabelValue = Annotated[Line, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+LabelValue = Annotated[
+    Line,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=200),
+    AfterValidator(lambda text: unicodedata.normalize("NFC", text)),  # what looks the same must match
+]
 Labels = Annotated[dict[LabelKey, LabelValue], Field(max_length=MAX_LABELS)]
 Versions = Annotated[dict[Name, Version], Field(min_length=1, max_length=MAX_GROUP)]

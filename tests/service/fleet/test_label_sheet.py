@@ -19,6 +19,7 @@ CLEAN = "device,ring,site_name\na-1,beta,Köln\na-2,,Lima\n"
         'Ring , "Device ID", Site Name,,\n beta ,"a-1",Köln,,\n,a-2 ,Lima',
         CLEAN + "a-1,beta,\n",
         CLEAN + CLEAN,
+        CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}"),
     ],
 )
 def test_sheet_reads_the_same_however_it_was_saved(text):
@@ -35,6 +36,8 @@ def test_sheet_reads_the_same_however_it_was_saved(text):
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (b"device,ring,Ring\na,b,c\n", "two columns named ring"),
         (b"device,ring\na,b\na,c\n", "Line 3 gives a another ring"),
+        (b"device,ring\na,beta\nb,Beta\n", "spells the ring 'beta' as 'Beta'"),
+        (b"device,ring\n,beta\n", "nothing for a device id"),
         (b"device,site\na,Lima, Peru\n", "column 3, which has no heading"),
         (b"device,ring\n8.61E+14,b\n", "format the column as text"),
         (b'device,ring\na,"b\nc,d\n', "stray quote"),
