@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from tinyship_service.database import Transaction, connect
 from tinyship_service.limits import RateLimit
-from tinyship_service.settings import Settings
+from tinyship_service.settings import Settings, sqlite_address
 from tinyship_worker.blobs import Blobs
 from tinyship_worker.broker import Broker
 
@@ -36,7 +36,7 @@ class Server:
 
     def on(self, database: Path) -> "Server":
         """The same server, on a copy of its SQLite database."""
-        return Server(self.settings.model_copy(update={"database": f"sqlite:///{database}"}), self.clock)
+        return Server(self.settings.model_copy(update={"database": sqlite_address(database)}), self.clock)
 
     def read(self) -> Session:
         return Session(self.engine)

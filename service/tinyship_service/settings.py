@@ -2,12 +2,17 @@
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tinyship_gate.limits import MAX_MODEL_BYTES
 from tinyship_service.errors import explain
+
+
+def sqlite_address(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"  # a folder's name may hold ? or %
 
 
 class Settings(BaseSettings):
@@ -24,7 +29,7 @@ class Settings(BaseSettings):
     alive_file: Path | None = None
 
     # Each of these four lives in the data folder until it is set.
-    database: str = Field(default_factory=lambda s: f"sqlite:///{s['data'] / 'tinyship.db'}", repr=False)
+    database: str = Field(default_factory=lambda s: sqlite_address(s["data"] / "tinyship.db"), repr=False)
     broker: str = Field(default_factory=lambda s: str(s["data"] / "broker"), repr=False)
     blobs: str = Field(default_factory=lambda s: str(s["data"] / "blobs"))
     keys: Path = Field(default_factory=lambda s: s["data"] / "keys")

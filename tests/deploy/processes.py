@@ -62,6 +62,7 @@ class Process:
             yield
 
     def stop(self):
+        """Gently at first, since PostgreSQL would leave shared memory behind."""
         if family := self.family():
             self._process.send_signal(self._stop_signal)
             with suppress(subprocess.TimeoutExpired):

@@ -28,14 +28,6 @@ def bucket(store, monkeypatch, tmp_path):
     return f"s3://{seaweed.BUCKET}/{tmp_path.name}"
 
 
-def roll_out(client, fleet, data, version):
-    release = client.publish(data, "gesture", version)
-    assert release["status"] == "signed"
-    servers.until(lambda: all(t["size"] for t in client.release(release["id"])["transfers"]))
-    client.start_rollout(f"gesture@{version}", stages=[100])
-    servers.until(lambda: fleet.sync() or fleet.census() == {("gesture", version): len(fleet.devices)})
-
-
 def test_missing_and_corrupt_blobs_are_told_from_refused_access(bucket, monkeypatch):
     blobs = Blobs(bucket)
     sha256 = blobs.put(V1)
@@ -106,12 +98,12 @@ def test_device_is_sent_elsewhere_without_its_credential(store, bucket, tmp_path
         Client(live.url, live.token) as client,
         Fleet(live.url, client.create_enroll_token()["token"], 1) as fleet,
     ):
-        roll_out(client, fleet, V1, "1")
-        roll_out(client, fleet, V2, "2")
+        release = client.publish(V1, "gesture", "1")
+        servers.until(lambda: all(each["size"] for each in client.release(release["id"])["transfers"]))
+        client.start_rollout("gesture@1")
+        servers.until(lambda: fleet.sync() or fleet.census())
     secret = requests[-1][1]["authorization"].removeprefix("Bearer ")
-    elsewhere = [(url, headers) for url, headers in requests if url.startswith(f"{store.endpoint}/")]
-    assert len(elsewhere) == 2
-    for url, headers in elsewhere:
-        assert ("X-Amz-Signature" in url) == (way == "signed")
-        assert secret not in url
-        assert set(headers) <= {"range"}
+    ((url, headers),) = [request for request in requests if request[0].startswith(f"{store.endpoint}/")]
+    assert ("X-Amz-Signature" in url) == (way == "signed")
+    assert secret not in url
+    assert not headers

@@ -61,3 +61,11 @@ def test_an_unusable_location_is_named(tmp_path):
         Blobs(str(tmp_path / "file" / "blobs"))
     with pytest.raises(BlobError, match="folder or s3"):
         Blobs("ftp://localhost/blobs")
+
+
+def test_link_in_the_folder_is_not_streamed(tmp_path):
+    blobs, key = Blobs(str(tmp_path / "blobs")), tmp_path / "key.pem"
+    key.write_bytes(b"secret")
+    (tmp_path / "blobs" / ("0" * 64)).symlink_to(key)
+    with pytest.raises(BlobError, match="cannot be used"):
+        asyncio.run(asyncio.wait_for(anext(blobs.stream("0" * 64, 0, 6)), 60))

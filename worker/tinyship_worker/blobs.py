@@ -1,5 +1,6 @@
 """Bytes by their SHA-256, in a folder or an S3 bucket. Nothing that is read whole is believed unhashed."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -61,6 +62,11 @@ class Blobs:
         if start >= end:
             return
         with _reported(f"blob {sha256}"):
+            if self._folder:
+                for offset in range(start, end, _CHUNK_BYTES):
+                    size = min(_CHUNK_BYTES, end - offset)
+                    yield await asyncio.to_thread(_read, self._folder / _key(sha256), offset, size)
+                return
             found = await self._store.get_async(_key(sha256), options={"range": (start, end)})
             async for chunk in found.stream(_CHUNK_BYTES):
                 yield bytes(chunk)
@@ -83,6 +89,20 @@ def _key(sha256: str) -> str:
     if not re.fullmatch("[0-9a-f]{64}", sha256):
         raise BlobError(f"{sha256[:80]!r} is not a SHA-256")
     return sha256
+
+
+def _read(path: Path, offset: int, size: int) -> bytes:
+    """Workers can write to the folder. A link there must not make the API send out its own key."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        data = os.pread(descriptor, size, offset)
+    finally:
+        os.close(descriptor)
+    if len(data) < size:
+        raise BlobDamaged(
+            f"blob {path.name} is cut short: upload the file again, or restore it from a backup"
+        )
+    return data
 
 
 def sync(path: Path) -> None:

@@ -47,6 +47,6 @@ def command(file: Path, data: Path | None, without_database: bool) -> None:
         note("Warning: it holds the root key too, until you run `tinyship keys take-root`.")
     if made.lost_blobs:
         raise Refused(
-            f"The backup lacks {len(made.lost_blobs):,} blobs that are missing or corrupt on the server, such as "
+            f"The backup lacks {len(made.lost_blobs):,} blobs that the server has lost, such as "
             f"{made.lost_blobs[0]}. Copy them from an earlier backup, or upload those files again."
         )

@@ -84,5 +84,5 @@ def _refusing() -> Iterator[None]:
     except (BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError, zlib.error) as error:
         why = "its manifest cannot be read" if isinstance(error, ValidationError) else str(error).strip('"')
         raise Invalid(
-            f"That file is not from `tinyship backup`, or is cut short or damaged ({why}). Nothing was changed."
+            f"That is not from `tinyship backup`, or is cut short or damaged ({why}). Nothing was changed."
         ) from None

@@ -35,6 +35,8 @@ def read(server: Server) -> Revoked | None:
     releases = select(*_RELEASE, ReleaseRow.revoked_because).filter_by(status=Status.REVOKED)
     try:
         with server.read() as session:
+            if session.scalar(select(TokenRow.id).limit(1)) is None:
+                return None  # a start after the file was lost made this one
             return Revoked(
                 set(session.scalars(tokens)),
                 set(session.scalars(enrolling)),

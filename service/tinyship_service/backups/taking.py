@@ -7,7 +7,7 @@ those that are read afterwards include all that it needs.
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -44,7 +44,7 @@ def take(server: Server, out: IO[bytes], *, database: bool) -> Backup:
     file = occupancy.database_file(server)
     if database and file is None:
         raise Invalid(
-            "The database is PostgreSQL. Back it up with pg_dump, then keys and blobs with --without-database."
+            "The database is PostgreSQL. Back it up with pg_dump, then the rest with --without-database."
         )
     if not server.settings.keys.is_dir() or (file and not file.exists()):
         raise NotFound(f"{server.settings.data} is not a server's data folder. Name that with --data.")
@@ -57,17 +57,16 @@ def take(server: Server, out: IO[bytes], *, database: bool) -> Backup:
                 log_entries=search.size(session),
             )
             _add(contents, archive.ROOTS, roots(session))
-            wanted = needed_blobs(session)
+            uploads, patches = _needed_blobs(session)
         _add_keys(server, contents)
-        lost = []
-        for sha256 in wanted:
-            try:
+        saved = set()
+        for sha256 in sorted(uploads | patches):
+            with suppress(BlobDamaged):
                 _add(contents, archive.BLOBS + sha256, server.blobs.get(sha256))
-            except BlobDamaged:
-                lost.append(sha256)
+                saved.add(sha256)
         _add(contents, archive.MANIFEST, manifest.model_dump_json().encode())
-    kept, root_key = len(wanted) - len(lost), root_file(server) is not None
-    return Backup(**dict(manifest), database=database, blobs=kept, lost_blobs=lost, root_key=root_key)
+    lost, root_key = sorted(uploads - saved), root_file(server) is not None
+    return Backup(**dict(manifest), database=database, blobs=len(saved), lost_blobs=lost, root_key=root_key)
 
 
 def roots(session: Session) -> bytes:
@@ -75,13 +74,13 @@ def roots(session: Session) -> bytes:
     return Roots.of(trust.version(session, 1)).pem()
 
 
-def needed_blobs(session: Session) -> list[str]:
-    named = union(
+def _needed_blobs(session: Session) -> tuple[set[str], set[str]]:
+    """What was uploaded, and the patches. A lost patch is no loss: devices then fetch the whole model."""
+    uploads = union(
         select(ReleaseRow.sha256).where(ReleaseRow.status != Status.REJECTED),
-        select(TransferRow.sha256).where(TransferRow.sha256.is_not(None)),
         select(EvaluationRow.sha256),
     )
-    return sorted(session.scalars(named))
+    return set(session.scalars(uploads)), set(filter(None, session.scalars(select(TransferRow.sha256))))
 
 
 @contextmanager

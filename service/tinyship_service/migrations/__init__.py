@@ -1,5 +1,6 @@
 """Brings a database up to this version's schema. Several processes may try at once."""
 
+import sqlite3
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Engine, MetaData, insert, select
 
 from tinyship_service.database import RevisionRow, Table, lock
-from tinyship_service.errors import Conflict
+from tinyship_service.errors import Conflict, Unavailable
 
 HERE = Path(__file__).parent
 
@@ -28,8 +29,13 @@ def upgrade(engine: Engine) -> None:
     config.set_main_option("script_location", str(HERE).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     if engine.dialect.name == "sqlite":
-        with closing(engine.raw_connection()) as raw:
-            raw.cursor().execute("PRAGMA journal_mode=WAL")  # readers then never wait for the writer
+        try:
+            with closing(engine.raw_connection()) as raw:
+                raw.cursor().execute("PRAGMA journal_mode=WAL")  # readers then never wait for the writer
+        except sqlite3.Error as error:
+            raise Unavailable(
+                f"{engine.url.database} cannot be used: {error}. If it is damaged, run `tinyship restore`."
+            ) from None
     with engine.execution_options(writing=True).begin() as connection:
         lock(connection, "migrations")
         found = MigrationContext.configure(connection).get_current_revision()

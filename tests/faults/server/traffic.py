@@ -41,7 +41,7 @@ class Traffic(ExitStack):
         super().__init__()
         self.client = client = self.enter_context(Client(site.url, site.token))
         self.uploads, self.refusals, self._numbers = [], Counter(), itertools.count(1)
-        self._chance = random.Random(seed)
+        self._chance, self._kinds = random.Random(seed), itertools.cycle(["bad", "v2", "hybrid", "v2", "v2"])
         self.ran = set()  # each device and the hash of what it ran, or None for nothing
         client.set_evaluation(MODEL, DEMO_MODELS / "gesture-eval.npz", min_accuracy=MIN_ACCURACY)
         token = client.create_enroll_token(uses=devices + 1)["token"]
@@ -128,7 +128,7 @@ class Traffic(ExitStack):
         )
 
     def _publish(self):
-        self.upload(self._chance.choice(["v2", "v2", "v2", "bad", "hybrid"]))
+        self.upload(next(self._kinds))
 
     def _roll_out(self):
         (newest,) = self.client.releases(1, status="signed")

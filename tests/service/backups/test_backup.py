@@ -39,7 +39,10 @@ def test_backup_replaces_only_a_backup(node):
 
 def test_lost_blob_is_named_and_the_rest_is_saved(node):
     lost, kept = node.publish(), node.publish(V2, version="2")
-    (node.data / "blobs" / lost["sha256"]).write_bytes(b"rot")
+    node.work(patches=True)
+    for blob in (node.data / "blobs").iterdir():
+        if blob.name != kept["sha256"]:
+            blob.write_bytes(b"rot")
     done = node.run("backup", "b.zip", "--json")
     assert (done.status, json.loads(done.out)["lost_blobs"]) == (1, [lost["sha256"]])
     with zipfile.ZipFile("b.zip") as contents:

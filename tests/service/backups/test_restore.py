@@ -55,8 +55,15 @@ def test_restore_moves_no_device_until_an_operator_says_so(node):
 
     if on_postgres:
         node.stop()
-        load = [needs.program("pg_restore"), "--clean", "--if-exists", "--single-transaction", "-d", database]
-        subprocess.run([*load, "db.dump"], check=True)
+        address, _, name = database.rpartition("/")
+        subprocess.run(
+            [needs.program("dropdb"), "--maintenance-db", f"{address}/postgres", "-f", name], check=True
+        )
+        subprocess.run(
+            [needs.program("createdb"), "--maintenance-db", f"{address}/postgres", name], check=True
+        )
+        assert "Load its dump first" in refused(node.run("restore", *how, "--yes"))
+        subprocess.run([needs.program("pg_restore"), "-1", "-d", database, "db.dump"], check=True)
     assert node.go_back(*how)["paused"] == [first]
     assert versions(node) == ["1"]
     assert len(node.verify()["restores"]) == 1
@@ -96,6 +103,12 @@ def test_lost_folder_comes_back_whole(node):
     assert node.verify()["verified"]
 
 
+def test_any_folder_can_take_a_restore(node):
+    node.json("backup", "b.zip")
+    node.json("restore", "b.zip", "--data", "50%20 sure?")
+    assert (node.folder / "50%20 sure?" / "tinyship.db").exists()
+
+
 def test_what_was_revoked_since_stays_revoked(node):
     node.publish()
     (device,) = node.devices(1).devices
@@ -133,6 +146,9 @@ def test_replaced_database_is_kept_even_if_it_is_damaged(node):
     node.stop()
     (node.data / "tinyship.db").write_bytes(b"rubbish" * 1000)
     (node.data / "blobs" / release["sha256"]).write_bytes(b"rot")
+    assert "tinyship restore" in servers.refusal(
+        servers.run("tinyship", "serve", "--data", node.data, "--port", 0), 2
+    )
     restored = node.go_back("b.zip")
     assert Path(restored["replaced"]).read_bytes() == b"rubbish" * 1000
     assert restored["revoked_again"] is None
