@@ -415,7 +415,7 @@ def upgrade() -> None:
         sa.Column("before", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["device"], ["devices.id"], name=op.f("fk_attempts_device")),
         sa.ForeignKeyConstraint(["rollout"], ["rollouts.id"], name=op.f("fk_attempts_rollout")),
-        sa.PrimaryKeyConstraint("device", "rollout", name=op.f("pk_attempts")),
+        sa.PrimaryKeyConstraint("device", "rollout", "profile", name=op.f("pk_attempts")),
         sqlite_with_rowid=False,
     )
     op.create_index(
