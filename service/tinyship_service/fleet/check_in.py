@@ -47,6 +47,7 @@ def answer(tx: Transaction, plan: Plan, stored: Stored, report: CheckIn, poll: i
     for rollout_id, (step, reason) in decision.steps.items():
         attempts.record(tx, stored, plan.rollouts[rollout_id], step, reason)
     _note_failed_fetches(stored)
+    _end_spent_turns(stored, decision.next, tx.now)
     return _order(tx, plan, stored, decision.next) if decision.next else None
 
 
@@ -69,6 +70,14 @@ def _note_failed_fetches(stored: Stored) -> None:
         attempt = stored.attempts.get(slot.rollout or 0)
         if attempt and attempt.step not in (*FINAL, Step.SKIPPED) and slot.failure:
             attempt.reason, attempt.detail = describe(slot.failure), slot.detail
+
+
+def _end_spent_turns(stored: Stored, following: Standing | None, now: float) -> None:
+    """An attempt that has ended takes a turn only to fetch its release again, as in a rollback."""
+    turn = following.target.rollout if following and following.target and following.needs_turn else None
+    for attempt in stored.attempts.values():
+        if attempt.step in FINAL and not (turn and turn.id == attempt.rollout):
+            attempts.end_turn(stored, attempt, now)
 
 
 def _order(tx: Transaction, plan: Plan, stored: Stored, standing: Standing) -> Order:

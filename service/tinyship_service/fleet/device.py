@@ -12,7 +12,7 @@ from tinyship_protocol.documents import Floor
 from tinyship_service.database import RevisionRow, Transaction
 from tinyship_service.errors import NotFound
 from tinyship_service.fleet.tables import DeviceRow, LabelRow, SlotRow
-from tinyship_service.rollouts.tables import AttemptRow
+from tinyship_service.rollouts.tables import FINAL, AttemptRow
 
 BATCH = 2000  # devices in one statement
 
@@ -63,7 +63,7 @@ class Device(NamedTuple):
 # Built once, since that costs as much as running them.
 _LABELS = select(LabelRow.key, LabelRow.value).filter_by(device=bindparam("device"))
 _SLOTS = select(SlotRow).filter_by(device=bindparam("device"))
-_ATTEMPTS = select(AttemptRow).filter_by(device=bindparam("device"))
+_ATTEMPTS = select(AttemptRow).filter_by(device=bindparam("device"), profile=bindparam("profile"))
 
 
 class Stored:
@@ -75,7 +75,23 @@ class Stored:
         own = {"device": row.id}
         self.labels = dict(session.connection().execute(_LABELS, own).all())
         self.slots = {slot.model: slot for slot in session.scalars(_SLOTS, own)}
-        self.attempts = {attempt.rollout: attempt for attempt in session.scalars(_ATTEMPTS, own)}
+        self.attempts = self._attempts()
+
+    def start_over(self, profile: str) -> None:
+        """After a wipe or new firmware: no order is open, and only attempts that ended still count."""
+        for attempt in self.attempts.values():
+            if attempt.step not in FINAL:
+                self.session.delete(attempt)
+        for slot in self.slots.values():
+            slot.order_id = slot.ordered = slot.update_state = slot.phase = None
+            slot.failed, slot.failure = "", 0
+        self.row.profile = profile
+        self.session.flush()
+        self.attempts = self._attempts()
+
+    def _attempts(self) -> dict[int, AttemptRow]:
+        found = self.session.scalars(_ATTEMPTS, {"device": self.row.id, "profile": self.row.profile})
+        return {attempt.rollout: attempt for attempt in found}
 
     def slot(self, model: str) -> SlotRow:
         if model not in self.slots:

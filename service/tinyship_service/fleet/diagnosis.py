@@ -147,7 +147,11 @@ def _progress(plan: Plan, device: Device, standing: Standing, row: SlotRow | Non
     if standing.step is Step.CONFIRMED:
         yield f"It runs {names}, as {source} says."
     elif standing.wait is Wait.HOLDING:
-        state = target.rollout.state if target.rollout else "for a release that failed"
+        state = "for a release that failed"
+        if target.rollout:
+            state = (
+                target.rollout.state if target.rollout.holds else "not for the models that now go together"
+            )
         yield f"It stays where it is, since {source} is {state}."
     elif standing.wait:
         yield f"It is to get {names} from {source}, but {standing.wait}."

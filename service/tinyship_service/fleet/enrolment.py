@@ -6,7 +6,7 @@
 
 import hashlib
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 
 from tinyship_gate.profile import Profile
 from tinyship_protocol.documents import FORMAT, Runtime
@@ -15,8 +15,9 @@ from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.database import Transaction
 from tinyship_service.errors import Conflict, Forbidden, Invalid, Unauthenticated
-from tinyship_service.fleet.device import labels_of, touch
-from tinyship_service.fleet.tables import DeviceRow, EnrolmentTokenRow, LabelRow, Presence, SlotRow
+from tinyship_service.fleet import presence
+from tinyship_service.fleet.device import Stored, touch
+from tinyship_service.fleet.tables import DeviceRow, EnrolmentTokenRow, LabelRow, Presence
 from tinyship_service.keys import trust
 from tinyship_service.releases import profiles
 from tinyship_service.rollouts import cohorts
@@ -96,17 +97,16 @@ def _admit(
         )
         tx.add(device)
     else:
+        stored = Stored(tx, device)
+        stored.start_over(token.profile)
         if device.presence != Presence.RETIRED:
-            labels = labels_of(tx, [device.id])[device.id] | labels
+            labels = stored.labels | labels
+        if device.presence == Presence.SILENT:
+            presence.heard(tx, device)
         tx.execute(delete(LabelRow).filter_by(device=device.id))
-        fresh = {"failed": "", "order_id": None, "ordered": None, "update_state": None, "phase": None}
-        tx.execute(update(SlotRow).filter_by(device=device.id).values(**fresh))
     token.used += 1
-    device.credential_sha256, device.token_id, device.profile = (
-        asked.credential_sha256,
-        token.id,
-        token.profile,
-    )
+    device.credential_sha256, device.token_id = asked.credential_sha256, token.id
+    device.profile = token.profile
     device.presence, device.claims, device.report_digest = Presence.ONLINE, None, None
     device.enrolled_at = device.seen_at = tx.now
     tx.flush()

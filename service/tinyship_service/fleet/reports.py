@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sqlalchemy import insert
+
 from tinyship_protocol.failures import describe
 from tinyship_protocol.messages import BankState, CheckIn, ModelReport, OrderReport, Phase
 from tinyship_service.audit.events import Event
@@ -23,7 +25,7 @@ def absorb(tx: Transaction, plan: Plan, stored: Stored, report: CheckIn) -> None
     device.claims = None if plan.replaces(report.profile, device.profile) else report.profile
     if not device.claims and report.profile != device.profile:
         record(tx, Event.DEVICE_PROFILE_CHANGED, device=device.id, profile=report.profile, was=device.profile)
-        device.profile = report.profile
+        stored.start_over(report.profile)
     reported = {each.model: each for each in report.models}
     # A device cannot grow the database with names: only a model that has a release gets a slot.
     known = {model for groups in plan.groups.values() for group in groups for model in group}
@@ -66,10 +68,9 @@ def _own_order(
     """The report of the slot's last order. One that this server never gave holds the device."""
     if order is None or order.id == slot.order_id:
         return order
-    if tx.get(OrderRow, (slot.device, order.id)) is None and stored.row.held is None:
+    if tx.get(OrderRow, (slot.device, order.id)) is None:
         _hold(tx, stored, f"it reports an order for {slot.model} that this server does not know")
-    if stored.row.held:
-        tx.merge(OrderRow(device=slot.device, id=order.id))  # so that releasing it lasts
+        tx.execute(insert(OrderRow).values(device=slot.device, id=order.id))  # so that releasing it lasts
     return None
 
 
@@ -82,19 +83,24 @@ def _follow_order(
     attempt = stored.attempts.get(slot.rollout or 0)
     if slot.phase == Phase.DOWNLOADING and slot.failure:
         slot.failed_fetches += 1
+        if slot.failed_fetches == 1:  # one entry for an order, however long it keeps trying
+            _record_failure(tx, Event.DEVICE_FAILED, plan, slot, final=False)
         if attempt:
             attempts.end_turn(stored, attempt, tx.now)
     elif order and order.phase in _FAILED:
         slot.update_state = UpdateState.FAILED
         mark_failed(slot)
-        reason = describe(order.failure)
-        about = _about_order(plan, slot)
-        record(tx, _FAILED[order.phase], **about, code=order.failure, reason=reason, detail=order.detail)
+        _record_failure(tx, _FAILED[order.phase], plan, slot, final=True)
         if slot.rollout and attempt and attempt.step != Step.CONFIRMED:
-            attempts.record(tx, stored, plan.rollouts[slot.rollout], Step.FAILED, reason)
+            attempts.record(tx, stored, plan.rollouts[slot.rollout], Step.FAILED, describe(order.failure))
             attempt.detail = order.detail
     elif slot.phase == Phase.CONFIRMED:  # yet it does not run the release: that is no success
         slot.update_state = None
+
+
+def _record_failure(tx: Transaction, event: Event, plan: Plan, slot: SlotRow, final: bool) -> None:
+    why = {"code": slot.failure, "reason": describe(slot.failure), "detail": slot.detail}
+    record(tx, event, **_about_order(plan, slot), **why, final=final)
 
 
 def _confirmed(tx: Transaction, plan: Plan, stored: Stored, slot: SlotRow) -> None:
@@ -122,8 +128,7 @@ def _runs_unordered(
     about = _about(slot, release) | {"fault": describe(slot.fault) if slot.fault else None}
     if document and release is None:
         about["document"] = document.hex()
-        if stored.row.held is None:
-            _hold(tx, stored, f"it runs a release of {slot.model} that this server does not know")
+        _hold(tx, stored, f"it runs a release of {slot.model} that this server does not know")
     record(tx, Event.DEVICE_RUNNING, **about)
     before = plan.release(slot.running)
     installed = before is None or (release is not None and before.profile != release.profile)
@@ -132,8 +137,9 @@ def _runs_unordered(
 
 
 def _hold(tx: Transaction, stored: Stored, reason: str) -> None:
-    stored.row.held = reason
-    record(tx, Event.DEVICE_HELD, device=stored.row.id, reason=reason)
+    if stored.row.held is None:
+        stored.row.held = reason
+        record(tx, Event.DEVICE_HELD, device=stored.row.id, reason=reason)
 
 
 def _about_order(plan: Plan, slot: SlotRow) -> dict[str, Any]:

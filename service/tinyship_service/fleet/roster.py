@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -155,29 +155,37 @@ class Roster:
 
 def _read(session: Session, plan: Plan, ids: Sequence[str]) -> Iterable[tuple[bytes, Known]]:
     """The device's own row comes first: if the rest is newer, its `changes` shows the copy to be stale."""
-    read: Any = session.connection().execute
     own = DeviceRow.id, DeviceRow.profile, DeviceRow.claims, DeviceRow.held, DeviceRow.lot
     keys = DeviceRow.credential_sha256, DeviceRow.report_digest, DeviceRow.changes, DeviceRow.presence
-    rows = read(select(*keys, *own).where(DeviceRow.id.in_(ids))).all()
-    labels = labels_of(session, ids)
+    rows = session.connection().execute(select(*keys, *own).where(DeviceRow.id.in_(ids))).all()
+    labels, slots, steps = labels_of(session, ids), _slots(session, ids), _steps(session, plan, ids)
+    for credential_sha256, digest, changes, presence, name, profile, claims, held, lot in rows:
+        if presence == Presence.ONLINE:
+            device = Device(name, profile, claims, held, lot, labels[name], slots[name], steps[name, profile])
+            yield credential_sha256, Known(device, digest, changes)
+
+
+def _slots(session: Session, ids: Sequence[str]) -> dict[str, dict[str, Slot]]:
     slots: dict[str, dict[str, Slot]] = defaultdict(dict)
     alike: dict[Slot, Slot] = {}  # most devices are in the same state, and share it
-    columns = (getattr(SlotRow, name) for name in Slot._fields)
-    for device, model, *values in read(
-        select(SlotRow.device, SlotRow.model, *columns).where(SlotRow.device.in_(ids))
+    columns = [getattr(SlotRow, name) for name in ("device", "model", *Slot._fields)]
+    for device, model, *values in session.connection().execute(
+        select(*columns).where(SlotRow.device.in_(ids))
     ):
         slot = Slot._make(values)
         slots[device][model] = alike.setdefault(slot, slot)
-    steps: dict[str, dict[int, str]] = defaultdict(dict)
-    current = [
+    return slots
+
+
+def _steps(session: Session, plan: Plan, ids: Sequence[str]) -> dict[tuple[str, str], dict[int, str]]:
+    """By device and profile, and only in the rollouts that still matter."""
+    live = [
         r.id for r in plan.rollouts.values() if r.state is not State.ROLLED_BACK and not plan.successor(r)
     ]
-    theirs = AttemptRow.device.in_(ids), (AttemptRow.rollout + 0).in_(current)
-    for device, rollout, step in read(
-        select(AttemptRow.device, AttemptRow.rollout, AttemptRow.step).where(*theirs)
-    ):
-        steps[device][rollout] = step
-    for credential_sha256, digest, changes, presence, name, profile, claims, held, lot in rows:
-        if presence == Presence.ONLINE:
-            device = Device(name, profile, claims, held, lot, labels[name], slots[name], steps[name])
-            yield credential_sha256, Known(device, digest, changes)
+    found = select(AttemptRow.device, AttemptRow.profile, AttemptRow.rollout, AttemptRow.step)
+    # Adding 0 keeps the planner from walking all of a rollout's attempts.
+    found = found.where(AttemptRow.device.in_(ids), (AttemptRow.rollout + 0).in_(live))
+    steps: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for device, profile, rollout, step in session.connection().execute(found):
+        steps[device, profile][rollout] = step
+    return steps

@@ -94,6 +94,5 @@ def take_turn(tx: Transaction, stored: Stored, rollout: Rollout, seconds: float,
 
 
 def end_turn(stored: Stored, attempt: AttemptRow, now: float) -> None:
-    if attempt.lease_until:
-        attempt.lease_until = min(attempt.lease_until, now)
-        stored.turns_moved = True
+    if attempt.lease_until and attempt.lease_until > now:
+        attempt.lease_until, stored.turns_moved = now, True

@@ -75,13 +75,19 @@ def _is_watched(plan: Plan, row: RolloutRow) -> bool:
     return row.state in (State.RUNNING, State.PAUSED) or not plan.successor(plan.rollouts[row.id])
 
 
+def _pause(plan: Plan, row: RolloutRow, devices: int, now: float) -> float:
+    """Seconds until the next look. Rollouts pile up, and those that have ended must cost next to nothing."""
+    age, pause = now - row.changed_at, devices // DEVICES_A_SECOND
+    if not _is_watched(plan, row):
+        return pause + min(age // 10, 600)
+    return pause if row.state == State.RUNNING else pause + min(age // 3600, 10)
+
+
 def _keep_figures(
     server: Server, plan: Plan, seen: RolloutRow, counts: dict[str, int], tallies: list[Tally], changed: bool
 ) -> None:
     now = server.clock()
-    pause = 0.0 if changed else counts["devices"] // DEVICES_A_SECOND
-    if not changed and not _is_watched(plan, seen):
-        pause += min((now - seen.changed_at) // 10, 3600)
+    pause = 0 if changed else _pause(plan, seen, counts["devices"], now)
     point = PointRow(
         rollout=seen.id,
         tick=int(30 * math.log1p(max(now - seen.created_at, 0))),

@@ -187,9 +187,6 @@ def _steps(
                     yield rollout.id, Step.SKIPPED, why
                 elif known:
                     yield rollout.id, Step.WAITING if admitted or sought else None, None
-    for rollout_id in device.steps.keys() & plan.rollouts.keys():
-        if device.profile not in plan.rollouts[rollout_id].profiles:
-            yield rollout_id, None, None
 
 
 def _passed_over(plan: Plan, device: Device, standing: Standing, rollout_id: int) -> str | None:

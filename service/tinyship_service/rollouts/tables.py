@@ -98,7 +98,7 @@ class AttemptRow(Table):
 
     device: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
     rollout: Mapped[int] = mapped_column(ForeignKey("rollouts.id"), primary_key=True)
-    profile: Mapped[str]
+    profile: Mapped[str] = mapped_column(primary_key=True)  # under new firmware it starts again
     stage: Mapped[int]
     step: Mapped[str]
     reason: Mapped[str | None]

@@ -30,12 +30,13 @@ def count(session: Session, rollout: Rollout) -> list[Tally]:
         tallies[profile].stages[stage].steps[Step(step)] = devices
         if step == Step.CONFIRMED:
             tallies[profile].stages[stage].first_success = first
+    heard = AttemptRow.device == DeviceRow.id, AttemptRow.profile == DeviceRow.profile
     unheard = (
         select(
             DeviceRow.profile, DeviceRow.presence, rollout.cohorts.stage_in_sql(DeviceRow.lot).label("stage")
         )
         .where(*has_labels(rollout.labels, DeviceRow.id))
-        .where(~exists().where(AttemptRow.device == DeviceRow.id, AttemptRow.rollout == rollout.id))
+        .where(~exists().where(*heard, AttemptRow.rollout == rollout.id))
         .subquery()
     )
     for profile, presence, stage, devices in session.execute(
@@ -84,7 +85,8 @@ def _gauges(
     moved = session.execute(
         select(SlotRow.metrics, AttemptRow.before)
         .join(AttemptRow, (AttemptRow.device == SlotRow.device) & (AttemptRow.rollout == rollout.id))
-        .where(SlotRow.running == release.id, AttemptRow.step == Step.CONFIRMED)
+        .where(SlotRow.running == release.id)
+        .where(AttemptRow.profile == release.profile, AttemptRow.step == Step.CONFIRMED)
         .order_by(SlotRow.lot)
         .limit(SAMPLE)
     ).all()

@@ -153,7 +153,9 @@ def test_refusal_is_remembered_after_the_device_forgets_it(field):
     assert device.check_in().action is Action.STAGE
 
 
-@pytest.mark.parametrize("lost", ["order", "release"])
+@pytest.mark.parametrize(
+    ("bench", "lost"), [("postgres", "order"), ("sqlite", "release")], indirect=["bench"]
+)
 def test_device_from_beyond_a_restored_backup_is_held_until_it_is_released(field, lost):
     moved, unmoved = field.on_version_1(2)
     field.start("1")

@@ -84,7 +84,8 @@ def test_new_firmware_changes_the_profile_only_if_it_replaces_the_old_one(field)
     field.add_profile('name = "next"')
     field.add_profile('name = "last"\nreplaces = ["next"]')
     field.publish("2", profile="last")
-    field.start("2")
+    number = field.start("2")
+    device.sync()
     device.profile, device.models = "last", {}
 
     assert (device.check_in(), device.check_in()) == (None, None)
@@ -94,6 +95,7 @@ def test_new_firmware_changes_the_profile_only_if_it_replaces_the_old_one(field)
 
     assert field.show(device)["profile"] == "last"
     assert field.releases[device.models["gesture"].active.release_id]["profile"] == "last"
+    assert field.rollout(number)["counts"]["confirmed"] == 2  # once under each profile
     assert "device.profile_changed" in field.events(device=device.id)
 
 

@@ -34,7 +34,9 @@ def test_stages_soak_wait_for_approval_and_complete(field):
     assert field.call("GET", "/rollouts")["items"][0]["counts"]["confirmed"] == 20
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("bench", "size"), [("sqlite", 1), ("postgres", 2), ("sqlite", 3)], indirect=["bench"]
+)
 def test_tiny_fleet_has_a_canary_and_reaches_an_end(field, size):
     canary, *others = field.on_version_1(size)
     field.publish("3")
@@ -72,7 +74,11 @@ def test_silence_after_activation_is_a_failure_until_a_late_report(field):
     assert (shown["state"], shown["counts"]["failed"], third.version()) == ("complete", 0, "2")
 
 
-@pytest.mark.parametrize("trouble", ["defers", "cannot_fetch", "vanishes"])
+@pytest.mark.parametrize(
+    ("bench", "trouble"),
+    [("sqlite", "defers"), ("sqlite", "cannot_fetch"), ("postgres", "vanishes")],
+    indirect=["bench"],
+)
 def test_stuck_canary_gives_up_its_turn_and_is_no_failure(field, trouble):
     stuck, _ = field.on_version_1(2)
     number = field.start("2")

@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from tests.service.bench import V2
+from tinyship_protocol.messages import OrderReport, Phase
 
 PAIR = 'name = "pair"\ntogether = [["front", "back"]]\n[models.front]\n[models.back]'
 
@@ -64,6 +67,9 @@ def test_together_group_rolls_out_and_back_as_one(field):
 
     assert (device.version("front"), device.version("back")) == ("1", "1")
     assert [len(order.items) for order in device.orders] == [2] * 6 + [1]
+    unknown = OrderReport(id=bytes(16), phase=Phase.CONFIRMED)
+    device.models = {name: replace(slot, order=unknown) for name, slot in device.models.items()}
+    assert (device.check_in(), field.listed(state="held")) == (None, [device.id])
 
 
 def test_each_profile_has_a_canary_of_its_own(field):

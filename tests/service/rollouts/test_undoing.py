@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tinyship_protocol.documents import Action
@@ -29,8 +31,13 @@ def test_paused_or_halted_rollout_activates_nothing_more(field):
 
 
 @pytest.mark.parametrize(
-    ("metric", "worse", "guards"),
-    [("latency_ms", 30, []), ("errors", 0.05, []), ("triggers", 1, ["triggers>=0.5x"])],
+    ("bench", "metric", "worse", "guards"),
+    [
+        ("sqlite", "latency_ms", 30, []),
+        ("sqlite", "errors", 0.05, []),
+        ("postgres", "triggers", 1, ["triggers>=0.5x"]),
+    ],
+    indirect=["bench"],
 )
 def test_broken_guard_undoes_even_a_complete_rollout(field, metric, worse, guards):
     devices = field.on_version_1(3)
@@ -118,7 +125,9 @@ def test_revoking_moves_devices_back_to_their_last_good_release(field):
     assert "pin to 2 does not apply: the release is revoked" in field.why(pinned)
 
 
-@pytest.mark.parametrize("why", ["first release", "raises the floor"])
+@pytest.mark.parametrize(
+    ("bench", "why"), [("sqlite", "first release"), ("postgres", "raises the floor")], indirect=["bench"]
+)
 def test_rollout_with_no_way_back_says_so_and_only_halts(field, why):
     canary, *others = field.enrol(3, field.publish("1") if why == "raises the floor" else None)
     field.publish("2", security_version=1)
@@ -146,3 +155,20 @@ def test_newer_rollout_takes_only_the_devices_that_it_admits(field):
     field.rounds()
 
     assert (field.versions(), field.rollout(older)["state"]) == ({"3": 2}, "superseded")
+
+
+def test_rollback_that_must_download_keeps_to_the_cap_and_frees_its_slots(field):
+    field.publish("1"), field.publish("2")
+    first, second = field.enrol(2)
+    field.start("1", max_downloads=1)
+    field.rounds()
+    number = field.start("2")
+    field.rounds()
+    for device in field.devices:
+        device.models["gesture"] = replace(device.models["gesture"], spare=None)
+    field.steer(number, "rollback")
+
+    assert (first.check_in().action, second.check_in()) == (Action.STAGE, None)
+    field.rounds()
+
+    assert field.versions() == {"1": 2}
