@@ -154,16 +154,15 @@ def test_viewer_sees_markup_as_text_on_a_phone_and_can_change_nothing(page, live
         assert path not in marked or MARKUP in page.locator("main").inner_text(), path
 
     page.goto(f"/rollouts/{number}")
-    refused = page.evaluate(
-        "fetch(`${location}/rollback`, {method: 'POST', body: new FormData(document.forms[0])}).then(r => r.status)"
-    )
+    own_form = "{method: 'POST', body: new FormData(document.forms[0])}"  # with a good CSRF token
+    refused = page.evaluate(f"fetch(location + '/rollback', {own_form}).then(answer => answer.status)")
     assert (refused, client.rollout(number)["state"]) == (403, "halted")
     client.revoke_token("browsing-viewer")
     expect(page.locator("h1")).to_have_text("Sign in")
 
 
-def test_page_stays_usable_by_keyboard_while_it_updates(page, client):
-    page.goto(client.console_link())
+def test_page_stays_usable_by_keyboard_while_it_updates(page, live, client):
+    page.goto(live.json("console")[0]["link"])
     page.keyboard.press("Tab")
     expect(page.get_by_text("Skip to the content")).to_be_focused()
     page.keyboard.press("Enter")

@@ -117,8 +117,8 @@ def test_report_holds_a_model_to_its_profile_and_to_the_deployed_version(field, 
     assert release["sha256"] in admin.get(f"/audit/entries/{release['log_index']}").text
 
     other = admin.get(upload(admin, tiny(), version="3", profile="m4").location).text
-    assert re.search(r"CONV_2D v\d . 2 . removed", other)
-    assert re.search(r"Input 0 int8 .* float32 \[1, 4\] changed", other)
+    assert re.search(r"CONV_2D v\d . 2\W+removed", other)
+    assert re.search(r"Input 0 int8 .*float32 \[1, 4\] changed", other)
 
 
 def test_refused_upload_shows_each_finding_with_its_fix(field, admin):

@@ -47,7 +47,7 @@ def overview(visit: Viewer) -> Response:
         live = sorted((each for state in UNFINISHED for each in rollouts[state]), key=lambda each: -each.id)
         checking = catalog.listing(session, catalog.ReleaseQuery(status=Status.CHECKING, limit=10)).items
         details = [catalog.detail(session, catalog.row(session, each.id), now) for each in checking]
-        news = search.find(session, {}, NEWS, limit=6, oldest_first=False)
+        news = search.find(session, {}, NEWS, limit=5, oldest_first=False)
         return page(
             visit.request,
             "overview",

@@ -87,7 +87,7 @@ def adoption(rollout: Rollout, points: Sequence[Point]) -> Chart | None:
     figures = [(point.running, point.failed) for point in points]
     while rollout.state is not State.RUNNING and len(figures) > 3 and len(set(figures[-3:])) == 1:
         figures.pop()
-    series = [Series("Run it", "new", [running for running, _ in figures])]
+    series = [Series("Running it", "new", [running for running, _ in figures])]
     if any(failed for _, failed in figures):
         series.append(Series("Failed", "failed", [failed for _, failed in figures]))
     return charts.over_time([point.time for point in points[: len(figures)]], series, rollout.counts.devices)
