@@ -16,7 +16,7 @@ from tinyship_service.rollouts import attempts, desire, orders
 from tinyship_service.rollouts import plan as plans
 from tinyship_service.rollouts.orders import Standing, Wait
 from tinyship_service.rollouts.plan import Plan, Release, Rollout
-from tinyship_service.rollouts.tables import UNDER_WAY, State, Step
+from tinyship_service.rollouts.tables import State, Step
 from tinyship_service.shapes import View
 
 
@@ -53,10 +53,10 @@ class DeviceDetail(inventory.Device):
 def detail(session: Session, device_id: str, now: float) -> DeviceDetail:
     stored = Stored(session, find(session, device_id))
     plan, device = plans.load(session), stored.value()
-    full = attempts.full(plan, attempts.leases(session, now))[device.profile]
+    full = attempts.full(plan, attempts.leases(session, now))
     # What would be decided if nothing kept all updates from it.
     free = device._replace(held=None, claims=None)
-    decision = orders.decide(plan, free, now, {r for r in full if device.steps.get(r) not in UNDER_WAY})
+    decision = orders.decide(plan, free, now, attempts.closed_to(device, full))
     models = {
         model: _status(plan, stored, free, standing, model)
         for standing in decision.standings

@@ -23,7 +23,7 @@ from tinyship_service.keys.roles import Role
 from tinyship_service.rollouts import attempts, desire, orders
 from tinyship_service.rollouts import plan as plans
 from tinyship_service.rollouts.plan import Plan
-from tinyship_service.rollouts.tables import UNDER_WAY, AttemptRow, State
+from tinyship_service.rollouts.tables import AttemptRow, State
 from tinyship_service.server import Server
 
 FRESH_SECONDS = 0.25
@@ -115,10 +115,7 @@ class Roster:
             device.claims and plan.replaces(device.claims, device.profile)
         ):
             return False
-        full = {
-            each for each in self._full.get(device.profile, ()) if device.steps.get(each) not in UNDER_WAY
-        }
-        decision = orders.decide(plan, device, self._server.clock(), full)
+        decision = orders.decide(plan, device, self._server.clock(), attempts.closed_to(device, self._full))
         # Turns and windows open with no change of plan.
         waits = any(each.wait in (orders.Wait.TURN, orders.Wait.WINDOW) for each in decision.standings)
         if decision.idle and not waits and not any(desire.seeks_canary(r, device) for r in plan.unproven):

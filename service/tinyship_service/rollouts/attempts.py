@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from tinyship_service.database import Transaction
-from tinyship_service.fleet.device import Stored
+from tinyship_service.fleet.device import Device, Stored
 from tinyship_service.rollouts.judging import CANARIES
 from tinyship_service.rollouts.plan import Plan, Rollout
 from tinyship_service.rollouts.tables import FAILURES, FINAL, UNDER_WAY, AttemptRow, CoverageRow, Step
@@ -70,6 +70,12 @@ def full(plan: Plan, taken: Leases) -> dict[str, set[int]]:
     """For each profile, the rollouts with no turn free."""
     busy = [plan.rollouts[rollout] for rollout, _ in taken if rollout in plan.rollouts]
     return {name: {each.id for each in busy if is_full(each, name, taken)} for name in plan.profiles}
+
+
+def closed_to(device: Device, full: Mapping[str, set[int]]) -> set[int]:
+    """The full rollouts, but for those in which the device may hold a turn itself."""
+    may_hold = (*UNDER_WAY, Step.CONFIRMED)
+    return {each for each in full.get(device.profile, ()) if device.steps.get(each) not in may_hold}
 
 
 def take_turn(tx: Transaction, stored: Stored, rollout: Rollout, seconds: float, pause: float) -> bool:

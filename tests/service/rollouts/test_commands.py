@@ -4,6 +4,8 @@ import pytest
 
 from tests.service.bench import V2
 from tests.service.desk import Desk
+from tests.service.fleet.wire import Wire
+from tinyship.simulator import Fleet
 
 
 @pytest.fixture
@@ -14,8 +16,13 @@ def desk(tmp_path, monkeypatch, capsys):
         yield desk
 
 
+def agents(desk, count):
+    token = desk.json("enroll-token", "create", "--uses", count)["token"]
+    return desk.enter_context(Fleet(Wire(desk), token, count, prefix="d"))
+
+
 def test_watch_exits_with_how_the_rollout_ended(desk):
-    fleet = desk.devices(3, prefix="d")
+    fleet = agents(desk, 3)
     started = desk.run("rollout", "start", "gesture@1", "--stages", "50%, 100%", "--soak", "0")
     assert (started.status, "cannot roll back" in started.err) == (0, True)
     assert desk.run("rollout", "watch", 1, "--timeout", "0").status == 2
@@ -55,7 +62,7 @@ def test_watch_exits_with_how_the_rollout_ended(desk):
 
 
 def test_devices_are_labelled_pinned_and_retired(desk):
-    fleet = desk.devices(2, prefix="d")
+    fleet = agents(desk, 2)
     sheet = desk.folder / "labels.csv"
     sheet.write_bytes(b"\xef\xbb\xbfDevice;Ring\r\nd-1;beta\r\nd-2;stable\r\n")
 
