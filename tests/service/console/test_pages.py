@@ -217,6 +217,18 @@ def test_guard_chart_sets_the_new_version_against_the_old(field, admin):
     assert {"line new", "line old", "line bound"} <= set(page.all("path", "class"))
 
 
+def test_reading_that_broke_a_guard_outlasts_the_rollback(field, admin):
+    for device in field.enrol(6, runs=field.publish("1")):
+        device.measures = {"1": {"latency_ms": 10}, "2": {"latency_ms": 70}}
+    field.publish("2")
+    field.rounds(2, seconds=60)
+    number = field.start("2", stages=[50, 100], soak=3600)
+    field.rounds(8, seconds=60)
+    assert field.versions() == {"1": 6}
+    assert "while devices ran it: new 70, old 10" in admin.get(f"/rollouts/{number}").text
+    assert "gesture@2 was rolled back" in admin.get("/").text
+
+
 def test_devices_are_searched_filtered_and_paged(field, admin):
     field.enrol(55, site="oslo")
     field.enrol(1, runs=field.publish("1"), site="lima")

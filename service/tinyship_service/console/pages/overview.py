@@ -45,6 +45,7 @@ def overview(visit: Viewer) -> Response:
             for state in (*UNFINISHED, State.ROLLED_BACK)
         }
         live = sorted((each for state in UNFINISHED for each in rollouts[state]), key=lambda each: -each.id)
+        shown = live or progress.listing(session, progress.RolloutQuery(limit=3)).items
         checking = catalog.listing(session, catalog.ReleaseQuery(status=Status.CHECKING, limit=10)).items
         details = [catalog.detail(session, catalog.row(session, each.id), now) for each in checking]
         news = search.find(session, {}, NEWS, limit=5, oldest_first=False)
@@ -54,7 +55,8 @@ def overview(visit: Viewer) -> Response:
             fleet=fleet,
             models=_by_model(fleet.versions),
             rollouts=live,
-            adoption=adoption(live[0], progress.history(session, live[0].id)) if live else None,
+            shown=shown,
+            adoption=adoption(shown[0], progress.history(session, shown[0].id)) if shown else None,
             undone=[r for r in rollouts[State.ROLLED_BACK] if now - r.changed_at.timestamp() < RECENT],
             blocked=[release for release in details if release.blocked],
             signed=catalog.listing(session, catalog.ReleaseQuery(status=Status.SIGNED, limit=1)).items,

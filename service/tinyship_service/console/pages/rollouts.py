@@ -1,6 +1,7 @@
 """Watching rollouts, and steering them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
@@ -11,12 +12,20 @@ from tinyship_service.console.rendering import PageRoute, page, redirect
 from tinyship_service.console.visits import Operator, Viewer
 from tinyship_service.errors import Conflict
 from tinyship_service.rollouts import lifecycle, progress
-from tinyship_service.rollouts.progress import GuardReading, Point, Rollout
+from tinyship_service.rollouts.progress import GuardPoint, GuardReading, Point, Rollout
 from tinyship_service.rollouts.routes import Why
 from tinyship_service.rollouts.tables import State
 from tinyship_service.shapes import RowId
 
 router = APIRouter(prefix="/rollouts", route_class=PageRoute)
+
+SIDES = {"bound": "Bound", "old": "Old version", "new": "New version"}
+
+
+class Gauge(NamedTuple):
+    reading: GuardReading
+    latest: GuardReading | GuardPoint | None  # from the history, once no device runs the release
+    chart: Chart | None
 
 
 @router.get("")
@@ -39,7 +48,8 @@ def show_rollout(visit: Viewer, rollout_id: RowId) -> Response:
         "rollout",
         rollout=rollout,
         adoption=adoption(rollout, points),
-        guards=[(reading, _new_against_old(reading, points)) for reading in rollout.guards],
+        guards=[_gauge(reading, points) for reading in rollout.guards],
+        sides=SIDES,
         events=events.items,
     )
 
@@ -93,7 +103,7 @@ def adoption(rollout: Rollout, points: Sequence[Point]) -> Chart | None:
     return charts.over_time([point.time for point in points[: len(figures)]], series, rollout.counts.devices)
 
 
-def _new_against_old(reading: GuardReading, points: Sequence[Point]) -> Chart | None:
+def _gauge(reading: GuardReading, points: Sequence[Point]) -> Gauge:
     history = {
         point.time: each
         for point in points
@@ -101,10 +111,10 @@ def _new_against_old(reading: GuardReading, points: Sequence[Point]) -> Chart | 
         if (each.guard, each.model, each.profile) == (reading.guard, reading.model, reading.profile)
         and each.new is not None
     }
-    if not any(each.new or each.old for each in history.values()):
-        return None  # as with errors when all is well: the figures say it better than a flat line
-    sides = {"bound": "Bound", "old": "Old version", "new": "New version"}
+    latest = reading if reading.new is not None else next(reversed(history.values()), None)
     series = [
-        Series(name, side, [getattr(each, side) for each in history.values()]) for side, name in sides.items()
+        Series(name, side, [getattr(each, side) for each in history.values()]) for side, name in SIDES.items()
     ]
-    return charts.over_time(list(history), series)
+    # As with errors when all is well: there the figures say it better than a flat line.
+    flat = not any(each.new or each.old for each in history.values())
+    return Gauge(reading, latest, None if flat else charts.over_time(list(history), series))
