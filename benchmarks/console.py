@@ -1,6 +1,7 @@
 """Every console page with 1,000 devices and with 100,000, half-way through a rollout."""
 
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 
 SIZES = (1_000, 100_000)
-ROUNDS = 7
+ROUNDS = 5
 DEVICE = population.name(500)
 PAGES = {
     "Overview": "/",
@@ -70,22 +71,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         benches = [stack.enter_context(Bench(Path(folder, str(size)), poll_seconds=3600)) for size in SIZES]
         browsers = list(map(signed_in, benches, SIZES))
-        times = {
-            name: measure.medians([partial(load, browser, path) for browser in browsers], ROUNDS)
-            for name, path in PAGES.items()
-        }
+        loads = {name: [partial(load, each, path) for each in browsers] for name, path in PAGES.items()}
+        times = {name: measure.medians(both, ROUNDS) for name, both in loads.items()}
+        cpu = {name: measure.medians(both[1:], ROUNDS, time.process_time)[0] for name, both in loads.items()}
     measure.table(
         "Console pages on SQLite, from request to last byte (ms)",
-        ["Page", *(f"{size:,} devices" for size in SIZES), "Ratio"],
+        ["Page", *(f"{size:,} devices" for size in SIZES), f"CPU at {SIZES[1]:,}", "Ratio"],
         (
-            [name, f"{1e3 * few:.1f}", f"{1e3 * many:.1f}", f"{many / few:.1f}"]
+            [name, *(f"{1e3 * seconds:.1f}" for seconds in (few, many, cpu[name])), f"{many / few:.1f}"]
             for name, (few, many) in times.items()
         ),
     )
     slowest = max((many for few, many in times.values() if many > 3 * few), default=0)
-    measure.target(
-        "Slowest page that takes over 3x its time with 1,000 devices, ms", 1e3 * slowest, at_most=200
-    )
+    what = "Slowest page that takes over 3x its time with 1,000 devices, ms"
+    measure.target(what, 1e3 * slowest, at_most=200)
 
 
 if __name__ == "__main__":

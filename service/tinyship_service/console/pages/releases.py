@@ -67,7 +67,10 @@ def show_release(visit: Viewer, release_id: RowId) -> Response:
 @router.get("/{release_id}/approve")
 def ask_to_approve(visit: Admin, release_id: RowId) -> Response:
     with visit.server.read() as session:
-        return page(visit.request, "confirm/approve", release=_release(visit, session, release_id)[0])
+        release, _ = _release(visit, session, release_id)
+    if release.status != Status.CHECKING or not release.unrunnable:
+        return redirect(f"/releases/{release_id}")
+    return page(visit.request, "confirm/approve", release=release)
 
 
 @router.post("/{release_id}/approve")
