@@ -14,7 +14,7 @@ def state(rollout: Record) -> str:
 
 
 def line(rollout: Record) -> str:
-    return f"{state(rollout)}, stage {rollout['stages'][rollout['stage']]:g}%: {_counts(rollout['counts'])}"
+    return f"{state(rollout)}, stage {rollout['stages'][rollout['stage']]:g}%: {_counts(rollout['counts'], rollout)}"
 
 
 def progress(rollout: Record) -> str:
@@ -31,7 +31,7 @@ def progress(rollout: Record) -> str:
         lines.append(f"It cannot roll back: {rollout['no_way_back']}.")
     if rollout["windows"]:
         lines.append(f"Devices activate in {', '.join(rollout['windows'])} ({rollout['time_zone']}).")
-    lines += ["", *_stages(rollout), "", f"{rollout['counts']['running']:,} devices run it now."]
+    lines += ["", *_stages(rollout), "", f"Devices that run it now: {rollout['counts']['running']:,}"]
     sections = {
         "Guards": [_guard(each, rollout) for each in rollout["guards"]],
         "Failures": [_reason(each) for each in rollout["failures"]],
@@ -46,11 +46,14 @@ def _stages(rollout: Record) -> Iterator[str]:
     for number, stage in enumerate(rollout["by_stage"]):
         done, failed = (-(-BAR * stage[name] // (stage["devices"] or 1)) for name in ("confirmed", "failed"))
         bar = ("#" * min(done, BAR - failed) + "x" * failed).ljust(BAR, ".")
-        yield f"{'>' if number == rollout['stage'] else ' '} {stage['percent']:>4g}% [{bar}] {_counts(stage)}"
+        yield f"{'>' if number == rollout['stage'] else ' '} {stage['percent']:>4g}% [{bar}] {_counts(stage, rollout)}"
 
 
-def _counts(counts: Record) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in _COUNTS if counts[name]) or "no devices"
+def _counts(counts: Record, rollout: Record) -> str:
+    stopped = rollout["state"] in ("halted", "rolled_back", "superseded")
+    words = {"pending": "not reached", "updating": "stopped"} if stopped else {}
+    parts = (f"{counts[name]:,} {words.get(name, name)}" for name in _COUNTS if counts[name])
+    return ", ".join(parts) or "no devices"
 
 
 def _guard(guard: Record, rollout: Record) -> str:

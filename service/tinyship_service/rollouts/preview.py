@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import func, select
+from sqlalchemy import JSON, func, select
 from sqlalchemy.orm import Session, aliased
 
 from tinyship_service.fleet.device import Device, Slot
@@ -112,19 +112,16 @@ def _exclusion(plan: Plan, rollout: Rollout, device: Device) -> str | None:
 def _kinds(session: Session, new: NewRollout) -> Iterator[tuple[Device, bool, int, int]]:
     """One device for each set that the rules cannot tell apart, with the size of the set."""
     slots = {model: aliased(SlotRow) for model in new.releases}
-    own: list[Any] = [
-        DeviceRow.profile,
-        DeviceRow.claims,
-        DeviceRow.held,
-        DeviceRow.presence,
-        DeviceRow.encodings,
-    ]
-    columns = own + [getattr(slot, name) for slot in slots.values() for name in _DECISIVE]
-    kinds = select(func.count(), func.min(DeviceRow.id), *columns).select_from(DeviceRow).group_by(*columns)
+    columns = [getattr(DeviceRow, name) for name in ("profile", "claims", "held", "presence", "encodings")]
+    columns += [getattr(slot, name) for slot in slots.values() for name in _DECISIVE]
+    # Sorting by one key takes half the time of sorting by all these columns.
+    array = func.json_array if session.get_bind().dialect.name == "sqlite" else func.jsonb_build_array
+    kind = array(*columns, type_=JSON)
+    kinds = select(func.count(), func.min(DeviceRow.id), kind).select_from(DeviceRow).group_by(kind)
     for model, slot in slots.items():
         kinds = kinds.outerjoin(slot, (slot.device == DeviceRow.id) & (slot.model == model))
     found: Any = session.execute(kinds.where(*has_labels(new.where, DeviceRow.id)))
-    for count, example, profile, claims, held, presence, encodings, *rest in found:
+    for count, example, (profile, claims, held, presence, encodings, *rest) in found:
         values = iter(rest)
         of_model = {
             model: Slot(**{name: value for name in _DECISIVE if (value := next(values)) is not None})

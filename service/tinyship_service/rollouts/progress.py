@@ -138,7 +138,7 @@ def detail(session: Session, rollout_id: int, now: float) -> RolloutDetail:
     waiting = None
     if row.state == State.RUNNING:
         move, why = next_move(session, plan, row, tallies, now)
-        waiting = f"approval: {why}" if move is Move.ASK else why
+        waiting = f"an operator, since {why}" if move is Move.ASK else why
     reasons = _reasons(session, row.id)
     return RolloutDetail(
         **dict(Rollout.model_validate(row)) | {"counts": counts(session, plan, row, tallies)},
