@@ -6,7 +6,7 @@
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -100,21 +100,29 @@ def without_trials(record: BootRecord, check: Check) -> BootRecord:
 
 
 def _fall_back(slot: Slot, active: BankRecord, check: Check) -> Slot:
-    if check(slot, active) is Failure.BANK_CORRUPT:
-        slot = replace(slot, fault=Failure.BANK_CORRUPT)
-        active = replace(active, state=BankState.DISCARDED)
-    return replace(slot, active=slot.spare, spare=active)
+    if (fault := check(slot, active)) is Failure.BANK_CORRUPT:
+        slot = replace(slot, fault=fault)
+    # The spares may come from different trials. Apart, one could later move without the others.
+    return _exchange(slot, BankState.CONFIRMED, active.group, fault)
 
 
-def begin_trial(record: BootRecord, models: Iterable[str]) -> BootRecord:
-    """Make the staged spares of these models active, as a new group with no attempt yet."""
+def begin_trial(record: BootRecord, faults: Mapping[str, Failure]) -> BootRecord:
+    """Make the staged spares of these models active, as a new group with no attempt yet.
+
+    Each model comes with the reason why its present bank does not run, or Failure.NONE.
+    """
     taken = {bank.group for slot in record.slots for bank in (slot.active, slot.spare) if bank}
     group = max(taken, default=0) + 1
     return record.updated(
-        replace(slot, active=replace(slot.spare, state=BankState.TRIAL, group=group), spare=slot.active)
-        for slot in map(record.slot, models)
-        if slot.spare
+        _exchange(record.slot(model), BankState.TRIAL, group, fault) for model, fault in faults.items()
     )
+
+
+def _exchange(slot: Slot, state: BankState, group: int, fault: Failure) -> Slot:
+    old = slot.active
+    if old and fault is Failure.BANK_CORRUPT:
+        old = replace(old, state=BankState.DISCARDED)
+    return replace(slot, active=slot.spare and replace(slot.spare, state=state, group=group), spare=old)
 
 
 def attempt(record: BootRecord, group: Group) -> BootRecord:

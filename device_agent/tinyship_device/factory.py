@@ -35,7 +35,8 @@ def install(storage: Storage, packed: bytes, profile: str | None = None) -> Rele
     storage.save_trust(trust)
     storage.commit(boot.repair(storage.recovered(), storage.check))
     slot = storage.record.slot(release.model)
-    if slot.active and not storage.check(slot, slot.active):
+    fault = storage.check(slot, slot.active) if slot.active else Failure.NONE
+    if slot.active and not fault:
         if slot.active.release_id == opened.id:
             return release
         raise DeviceError(f"this device already holds {release.model}: change its version with a rollout")
@@ -43,5 +44,5 @@ def install(storage: Storage, packed: bytes, profile: str | None = None) -> Rele
     storage.reserve(release)
     Stager(storage, Verified(opened.id, release, members[bundle.RELEASE]), None).copy(io.BytesIO(model))
     record = storage.record.updated([replace(storage.record.slot(release.model), order=None)])
-    storage.commit(boot.begin_trial(record, [release.model]))
+    storage.commit(boot.begin_trial(record, {release.model: fault}))
     return release

@@ -121,7 +121,8 @@ class Updater:
             downloading = OrderReport(id=order.id, phase=Phase.DOWNLOADING)
             Stager(storage, releases[item.model], downloading).download(director.link, item.transfer)
         if activate and answer.fresh:
-            return self._runner.try_out(boot.begin_trial(self._advance(order, Phase.TRIAL), releases))
+            faults = {model: self._runner.faults.get(model, Failure.NONE) for model in releases}
+            return self._runner.try_out(boot.begin_trial(self._advance(order, Phase.TRIAL), faults))
         return storage.commit(self._advance(order, Phase.STAGED))
 
     def _discard(self, order: Order) -> None:

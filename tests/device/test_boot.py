@@ -4,6 +4,7 @@ import pytest
 
 from tests.device.conftest import weights
 from tests.device.rig import BAD, Rig
+from tinyship_device import factory
 from tinyship_device.flash import Area
 from tinyship_device.flash.simulated import PowerCut
 from tinyship_protocol.documents import Action
@@ -31,7 +32,29 @@ def test_corrupt_only_bank_runs_nothing_until_it_is_ordered_again(rig, server, f
         Failure.BANK_CORRUPT,
     )
     rig.take(first)
+    assert server.reported().spare.state is BankState.DISCARDED
     assert rig.boot().versions == {"wakeword": "1"}
+
+
+def test_factory_install_discards_the_corrupt_bank_that_it_replaces(rig, server, second):
+    rig.corrupt()
+    factory.install(rig.boot().storage, server.bundle(second))
+    rig.boot().sync()
+    assert (rig.versions, server.reported().spare.state) == ({"wakeword": "2"}, BankState.DISCARDED)
+
+
+def test_set_that_fell_back_is_still_one_group(server):
+    def release(model, version):
+        return server.publish(f"{model} {version}".encode(), version, model)
+
+    rig, back = Rig(server).enroll(), release("back", "1")
+    rig.take(release("front", "1"), back)
+    rig.take(release("front", "2"), back)
+    rig.take(release("front", "3"), release("back", "3"))
+    rig.corrupt(model="back")
+    assert rig.boot().versions == {"front": "2", "back": "1"}
+    rig.corrupt(model="front")
+    assert rig.boot().versions == {"back": "1"}  # front 3 is sound, and was never tried with back 1
 
 
 def test_no_fall_back_under_the_floor(rig, server):

@@ -109,6 +109,10 @@ def life(server, encoding, sector, chance, rig):
     yield Step("rollback", {"wakeword": "2"})
     server.roll_out(fourth, action=Action.DISCARD)
     yield Step("discard", {"wakeword": "2"})
+    server.blobs[second.release.sha256] = second.data
+    server.roll_out(second)
+    rig().corrupt()
+    yield Step("corrupt bank, no fall back", {"wakeword": "2"}, before={}, reboot=True)
     server.order = None
     server.rotate()
     yield Step("trust change", {"wakeword": "2"})
