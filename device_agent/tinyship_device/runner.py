@@ -126,4 +126,7 @@ class Runner:
         if release is None:
             raise Unreadable(f"the stored release of {model} can no longer be read")
         hold = partial(self._storage.bank(model, bank.bank).hold, release.size)
-        return Load(hold, release, self._storage.identity.limit(model).arena)
+        arena = self._storage.identity.limit(model).arena
+        if bank.state is BankState.CONFIRMED:  # the profile may have shrunk since, to suit a later release
+            arena = max(arena, release.arena)
+        return Load(hold, release, arena)

@@ -1,5 +1,6 @@
 import queue
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tests.device.board import gesture
 from tests.servers import until
 from tinyship_device import Agent, DeviceError, NoModel, pacing
 from tinyship_device.folder import Folder, Settings
+from tinyship_protocol.messages import SlotSizes
 
 
 def bare(number, features):
@@ -75,6 +77,15 @@ def test_health_check_can_infer_and_veto(board, server):
     with Agent(board.directory, health_check=check, background=False) as agent:
         assert agent.sync().orders["wakeword"].detail == "the health check said no"
         assert agent.model("wakeword").version == agent.status()["models"]["wakeword"]["version"] == "1"
+
+
+def test_smaller_arena_for_the_next_release_does_not_cost_the_confirmed_one(board, server):
+    board.enroll().take(board.publish(1))
+    server.profile = replace(server.profile, slots=(SlotSizes(model="wakeword", arena=2048),))
+    server.stage_only = True
+    board.take(board.publish(2))
+    board.json("sync")  # in a process of its own, as too small an arena can crash it
+    assert server.reported().active
 
 
 def test_hook_that_calls_sync_gets_an_error_and_no_deadlock(board, server, caplog):
