@@ -87,6 +87,17 @@ def _no_tag(*_: Any) -> NoReturn:
     raise ValueError("tags are not allowed")
 
 
+def _is_key(number: Any) -> bool:
+    return type(number) is int and number in KEYS
+
+
+def _can_be_skipped(item: Any) -> bool:
+    """An extension keeps to the types of the known fields, so firmware needs no other rule to pass it."""
+    if type(item) is dict:
+        return all(map(_is_key, item)) and all(map(_can_be_skipped, item.values()))
+    return all(map(_can_be_skipped, item)) if type(item) is list else type(item) in (int, bool, bytes, str)
+
+
 def _parts(hint: Any) -> tuple[Any, Within | Matches | None]:
     """A field's type and its rule. `X | None` reads as X: None is only ever a default."""
     if get_origin(hint) in (Union, UnionType):
@@ -151,13 +162,15 @@ def _record_reader(kind: Any, where: str) -> Convert:
             _refuse(f"{where} must be a map")
         values = {}
         for number, item in plain.items():
-            if type(number) is not int or number not in KEYS or (number >= 0 and number not in fields):
+            if not _is_key(number) or (number >= 0 and number not in fields):
                 _refuse(f"{where} has an unknown key")
             if number in fields:
                 name, default, read = fields[number]
                 values[name] = value = read(item)
                 if value == default:
                     _refuse(f"{where}.{name} must be left out when it holds its default")
+            elif not _can_be_skipped(item):
+                _refuse(f"{where} has a float, a null or a long map key under key {number}")
         if not required <= values.keys():
             _refuse(f"{where} lacks {', '.join(sorted(required - values.keys()))}")
         return kind(**values)

@@ -177,6 +177,9 @@ def cases():
     releases = [
         ("as issued", release, Failure.NONE),
         ("unknown negative key", with_payload(cbor.dumps(plain | {-1: "later"})), Failure.NONE),
+        ("nested extension", with_payload(cbor.dumps(plain | {-1: [{0: b"", -1: False}]})), Failure.NONE),
+        ("float in an extension", with_payload(cbor.dumps(plain | {-1: [0.5]})), Failure.MALFORMED),
+        ("long key in an extension", with_payload(cbor.dumps(plain | {-1: {100: 0}})), Failure.MALFORMED),
         ("unknown positive key", with_payload(cbor.dumps(plain | {23: 0})), Failure.MALFORMED),
         (
             "missing key",
