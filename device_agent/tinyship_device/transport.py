@@ -5,10 +5,12 @@ import io
 import ipaddress
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 from urllib.parse import SplitResult, urljoin, urlsplit
 
@@ -20,8 +22,12 @@ MAX_OVERHEAD = 2**17  # bytes of headers and framing for each read of the body
 MAX_REDIRECTS = 3
 REDIRECTS = (301, 302, 303, 307, 308)
 NO_CERTIFICATE = "the CA file holds no certificate in PEM form"
+STOPPING = "the agent is stopping"
 X509_V_FLAG_NO_CHECK_TIME = 0x200000
-CLOCK_WAS_SET = 1_767_225_600  # 2026-01-01, before this program existed
+X509_V_ERR_CERT_NOT_YET_VALID = 9
+USER_AGENT = {"user-agent": "tinyship-device"}  # web firewalls turn away requests that have none
+
+Addresses = Sequence[tuple[Any, ...]]
 
 
 class Body(Protocol):
@@ -49,7 +55,8 @@ class HttpTransport:
             raise DeviceError(NO_CERTIFICATE)
         self._ca = ca and ca.encode("ascii", "ignore").decode()  # bundles have comments in any script
         self._allow_http = allow_http
-        self._contexts: dict[bool, ssl.SSLContext] = {}
+        self._contexts: dict[tuple[bool, bool], ssl.SSLContext] = {}
+        self._look_up: SimpleQueue[Addresses | Exception] = SimpleQueue()
         self._socket: socket.socket | None = None
         self._aborted = False
         parts = self._parse(self._url)
@@ -59,6 +66,7 @@ class HttpTransport:
     def abort(self) -> None:
         """From any thread: end the present request at once, and refuse later ones."""
         self._aborted = True
+        self._look_up.put(ConnectionAbortedError(STOPPING))
         if self._socket:
             with suppress(OSError):
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
@@ -102,21 +110,19 @@ class HttpTransport:
             )
         return parts
 
-    def _tls(self, own_server: bool) -> ssl.SSLContext:
+    def _tls(self, own_server: bool, dates: bool) -> ssl.SSLContext:
         """A private CA is the only one for the server. A CDN may also use the system's."""
-        if own_server not in self._contexts:
+        if (own_server, dates) not in self._contexts:
             try:
                 context = ssl.create_default_context(cadata=self._ca if own_server else None)
                 if self._ca and not own_server:
                     context.load_verify_locations(cadata=self._ca)
             except (ssl.SSLError, TypeError, ValueError):
                 raise DeviceError(NO_CERTIFICATE) from None
-            self._contexts[own_server] = context
-        context = self._contexts[own_server]
-        # A board with no battery wakes up decades ago, when no certificate was valid yet.
-        dates = 0 if time.time() > CLOCK_WAS_SET else X509_V_FLAG_NO_CHECK_TIME
-        context.verify_flags = ssl.VerifyFlags(context.verify_flags & ~X509_V_FLAG_NO_CHECK_TIME | dates)
-        return context
+            if not dates:
+                context.verify_flags |= X509_V_FLAG_NO_CHECK_TIME
+            self._contexts[own_server, dates] = context
+        return self._contexts[own_server, dates]
 
     @contextmanager
     def _exchange(
@@ -127,18 +133,26 @@ class HttpTransport:
             with _explained(parts.netloc):
                 connection = http.client.HTTPConnection(parts.netloc)
                 connection.sock = self._connect(parts, stack)
-                connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers)
+                target = parts._replace(scheme="", netloc="").geturl()
+                connection.request(method, target, body, {**USER_AGENT, **headers})
                 reply = _Reply(connection.sock, parts.netloc)
             with reply.response:
                 fields = {name.lower(): value for name, value in reply.response.getheaders()}
                 yield Response(reply.response.status, fields, reply)
 
     def _connect(self, parts: SplitResult, stack: ExitStack) -> socket.socket:
-        """By hand, so that `abort` also reaches a connection or a handshake that hangs."""
+        try:
+            return self._open(parts, stack, dates=True)
+        except ssl.SSLCertVerificationError as error:
+            if error.verify_code != X509_V_ERR_CERT_NOT_YET_VALID:
+                raise
+        # A trusted CA has signed a later date than this clock shows, as after months in a box.
+        return self._open(parts, stack, dates=False)
+
+    def _open(self, parts: SplitResult, stack: ExitStack, dates: bool) -> socket.socket:
+        """By hand, so that `abort` also reaches a look-up, a connection or a handshake that hangs."""
         secure = parts.scheme == "https"
-        found = socket.getaddrinfo(
-            parts.hostname, parts.port or (443 if secure else 80), type=socket.SOCK_STREAM
-        )
+        found = self._resolve(parts.hostname, parts.port or (443 if secure else 80))
         for family, kind, protocol, _, address in found:
             try:
                 connected = self._watch(socket.socket(family, kind, protocol), stack)
@@ -150,7 +164,7 @@ class HttpTransport:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if not secure:
             return connected
-        context = self._tls(parts.netloc == urlsplit(self._url).netloc)
+        context = self._tls(parts.netloc == urlsplit(self._url).netloc, dates)
         wrapped = context.wrap_socket(
             connected, server_hostname=parts.hostname, do_handshake_on_connect=False
         )
@@ -158,10 +172,31 @@ class HttpTransport:
         wrapped.do_handshake()
         return wrapped
 
+    def _resolve(self, host: str | None, port: int) -> Addresses:
+        """On a thread of its own, since the resolver takes no time limit and cannot be interrupted."""
+        answers = self._look_up = SimpleQueue()
+        if self._aborted:
+            raise ConnectionAbortedError(STOPPING)
+
+        def ask() -> None:
+            try:
+                answers.put(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            except (OSError, ValueError) as error:
+                answers.put(error)
+
+        threading.Thread(target=ask, name="tinyship-look-up", daemon=True).start()
+        try:
+            answer = answers.get(timeout=PATIENCE)
+        except Empty:
+            raise TimeoutError("looking up its name timed out") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
     def _watch(self, opened: socket.socket, stack: ExitStack) -> socket.socket:
         self._socket = stack.enter_context(opened)
         if self._aborted:
-            raise ConnectionAbortedError("the agent is stopping")
+            raise ConnectionAbortedError(STOPPING)
         opened.settimeout(PATIENCE)
         return opened
 
@@ -217,7 +252,7 @@ def _explained(host: str) -> Iterator[None]:
     except ssl.SSLCertVerificationError as error:
         raise NetworkError(
             f"cannot trust the certificate of {host} ({error.verify_message}): "
-            "check the address and the clock, or enrol with --ca for a private CA"
+            f"check the address and the clock ({time.strftime('%F')}), or enrol with --ca for a private CA"
         ) from None
     except (OSError, http.client.HTTPException, ValueError) as error:
         why = getattr(error, "strerror", None) or str(error)[:100].strip() or type(error).__name__

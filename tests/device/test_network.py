@@ -33,10 +33,10 @@ def fetch(url, **options):
     return Link(HttpTransport(url, **options), bytes(32)).release(bytes(32))
 
 
-def certified(folder, address="127.0.0.1"):
+def certified(folder, address="127.0.0.1", days_ahead=0):
     """A server's TLS context and its certificate, which is its own CA."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC) + days_ahead * day
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
@@ -64,11 +64,26 @@ def test_tls_is_verified_and_a_private_ca_can_be_named(tmp_path):
                 fetch(url, ca=broken)
 
 
-def test_certificate_for_another_host_is_refused_even_with_no_clock(tmp_path, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: 0.0)
-    context, ca = certified(tmp_path, "127.0.0.2")
+def test_clock_that_is_behind_waives_the_dates_and_nothing_else(tmp_path):
+    context, ca = certified(tmp_path, days_ahead=200)
+    with serving(hello, context) as url:
+        assert fetch(url, ca=ca) == b"hello"
+        with pytest.raises(NetworkError, match="cannot trust the certificate"):
+            fetch(url, ca=certified(tmp_path, days_ahead=200)[1])
+    context, ca = certified(tmp_path, "127.0.0.2", days_ahead=200)
     with serving(hello, context) as url, pytest.raises(NetworkError, match="mismatch"):
         fetch(url, ca=ca)
+
+
+def test_expired_certificate_is_refused(tmp_path):
+    context, ca = certified(tmp_path, days_ahead=-3)
+    with serving(hello, context) as url, pytest.raises(NetworkError, match=r"expired.*the clock \(2"):
+        fetch(url, ca=ca)
+
+
+def test_requests_name_their_agent():
+    with serving(lambda path, headers, body: (200, {}, headers["user-agent"].encode())) as url:
+        assert fetch(url) == b"tinyship-device"
 
 
 def test_plain_http_needs_loopback_or_a_choice():
@@ -143,6 +158,23 @@ def test_abort_ends_a_handshake_that_hangs():
             accepted.recv(1)
             http.abort()
             assert isinstance(request.exception(transport.PATIENCE / 2), NetworkError)
+
+
+@pytest.mark.parametrize("why", ["stopping", "timed out"])
+def test_look_up_that_hangs_is_aborted_or_given_up(monkeypatch, why):
+    released, http = threading.Event(), HttpTransport("https://updates.invalid")
+
+    def hang(*_, **__):
+        if why == "stopping":
+            http.abort()
+        released.wait(60)
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang)
+    monkeypatch.setattr(transport, "PATIENCE", 60 if why == "stopping" else 0.01)
+    with pytest.raises(NetworkError, match=why):
+        Link(http).profile()
+    released.set()
 
 
 @pytest.mark.parametrize("value", ["120", "Thu, 01 Jan 2099 00:02:00 GMT"])
