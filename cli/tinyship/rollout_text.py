@@ -14,7 +14,8 @@ def state(rollout: Record) -> str:
 
 
 def line(rollout: Record) -> str:
-    return f"{state(rollout)}, stage {rollout['stages'][rollout['stage']]:g}%: {_counts(rollout['counts'], rollout)}"
+    share = rollout["stages"][rollout["stage"]]
+    return f"{state(rollout)}, stage {share:g}%: {_counts(rollout['counts'], rollout)}"
 
 
 def progress(rollout: Record) -> str:
@@ -46,7 +47,8 @@ def _stages(rollout: Record) -> Iterator[str]:
     for number, stage in enumerate(rollout["by_stage"]):
         done, failed = (-(-BAR * stage[name] // (stage["devices"] or 1)) for name in ("confirmed", "failed"))
         bar = ("#" * min(done, BAR - failed) + "x" * failed).ljust(BAR, ".")
-        yield f"{'>' if number == rollout['stage'] else ' '} {stage['percent']:>4g}% [{bar}] {_counts(stage, rollout)}"
+        mark = ">" if number == rollout["stage"] else " "
+        yield f"{mark} {stage['percent']:>4g}% [{bar}] {_counts(stage, rollout)}"
 
 
 def _counts(counts: Record, rollout: Record) -> str:

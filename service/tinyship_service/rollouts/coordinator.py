@@ -83,6 +83,12 @@ def _pause(plan: Plan, row: RolloutRow, devices: int, now: float) -> float:
     return pause if row.state == State.RUNNING else pause + min(age // 3600, 10)
 
 
+def _tick(row: RolloutRow, now: float) -> int:
+    """Ticks widen with age. A halt or a rollback starts a new run of them, which keeps what led to it."""
+    first = {State.HALTED: 1000, State.ROLLED_BACK: 2000}.get(State(row.state), 0)
+    return first + int(30 * math.log1p(max(now - (row.changed_at if first else row.created_at), 0)))
+
+
 def _keep_figures(
     server: Server, plan: Plan, seen: RolloutRow, counts: dict[str, int], tallies: list[Tally], changed: bool
 ) -> None:
@@ -90,7 +96,7 @@ def _keep_figures(
     pause = 0 if changed else _pause(plan, seen, counts["devices"], now)
     point = PointRow(
         rollout=seen.id,
-        tick=int(30 * math.log1p(max(now - seen.created_at, 0))),
+        tick=_tick(seen, now),
         time=now,
         running=counts["running"],
         failed=counts["failed"],

@@ -120,7 +120,8 @@ def _kinds(session: Session, new: NewRollout) -> Iterator[tuple[Device, bool, in
     kinds = select(func.count(), func.min(DeviceRow.id), kind).select_from(DeviceRow).group_by(kind)
     for model, slot in slots.items():
         kinds = kinds.outerjoin(slot, (slot.device == DeviceRow.id) & (slot.model == model))
-    found: Any = session.execute(kinds.where(*has_labels(new.where, DeviceRow.id)))
+    # With no label to start from, the last condition makes the planner walk both tables in key order.
+    found: Any = session.execute(kinds.where(*has_labels(new.where, DeviceRow.id) or [DeviceRow.id > ""]))
     for count, example, (profile, claims, held, presence, encodings, *rest) in found:
         values = iter(rest)
         of_model = {

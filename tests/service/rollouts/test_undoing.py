@@ -57,6 +57,9 @@ def test_broken_guard_undoes_even_a_complete_rollout(field, metric, worse, guard
     shown = field.rollout(number)
     assert (shown["state"], f"guard {metric}" in shown["reason"]) == ("rolled_back", True)
     assert (field.versions(), {device.downloads for device in devices}) == ({"1": 3}, {1})
+    points = field.call("GET", f"/rollouts/{number}/history")
+    assert [point["running"] for point in points] == [3, 0]
+    assert worse in [guard["new"] and round(guard["new"], 6) for guard in points[0]["guards"]]
     assert field.events(rollout=number)[-2:] == ["rollout.halted", "rollout.rolled_back"]
 
 
