@@ -237,7 +237,7 @@ def _show(found: Mapping[str, Any]) -> None:
             where = f" ({model['path']})" if model["path"] else ""
             lines.append(f"{name}: {model['version']}, {model['state']} in bank {model['bank']}{where}")
         if spare := model["spare"]:
-            lines.append(f"  spare: {spare['version'] or 'no release'}, {spare['state']}")
+            lines.append(f"  spare: {', '.join(filter(None, [spare['version'], spare['state']]))}")
         if (order := model["order"]) and order["failure"]:
             lines.append(f"  last order: {order['phase']}: {order['detail'] or order['failure']}")
         if model["fault"]:

@@ -16,7 +16,7 @@ from tinyship_protocol import cbor, names, verify
 from tinyship_protocol.cose import MAX_DOCUMENT_BYTES
 from tinyship_protocol.documents import Release, Trust
 from tinyship_protocol.failures import Failure, ProtocolError
-from tinyship_protocol.messages import MAX_MODELS, Bank, DeviceProfile, SlotSizes
+from tinyship_protocol.messages import MAX_MODELS, Bank, BankState, DeviceProfile, SlotSizes
 from tinyship_protocol.verify import Opened
 
 T = TypeVar("T")
@@ -84,7 +84,13 @@ class Storage:
     def commit(self, record: BootRecord) -> None:
         if record != self.record or self.records_lost:
             self._journals[Area.BOOT].append(cbor.encode(record))
-        self.record, self.records_lost = record, False
+        before, self.record, self.records_lost = self.record, record, False
+        for slot in record.slots:
+            spare = slot.spare
+            if spare and spare.state is BankState.FAILED and spare != before.slot(slot.model).spare:
+                # A boot with no records would try it again, and apart from the set that it failed in.
+                with suppress(FlashError):
+                    self.erase_release(slot.model, spare.bank)
 
     def declare(self, profile: str | None) -> None:
         """Take the firmware's word on what it can run. None leaves the profile as it is."""

@@ -126,10 +126,21 @@ def test_lost_records_take_the_newer_bank_and_its_floor_and_say_so(rig, server):
 
 
 def test_lost_records_try_the_other_bank_when_the_newer_fails(rig, server):
+    server.stage_only = True
     rig.take(server.publish(BAD, "2", security_version=7))
+    server.order = None
     rig.lose(Area.BOOT)
     rig.boot().sync()
     assert (rig.versions, server.reported().floor) == ({"wakeword": "1"}, (0, 1))
+    assert BAD in rig.loaded
+
+
+def test_lost_records_bring_back_no_member_of_a_set_that_failed(server):
+    rig = Rig(server).enroll()
+    for version, back in ("1", b"back"), ("2", BAD):
+        rig.take(server.publish(version.encode(), version, "front"), server.publish(back, version, "back"))
+    rig.lose(Area.BOOT)
+    assert rig.boot().versions == {"front": "1", "back": "1"}
 
 
 def test_lost_trust_stops_no_model_and_is_fetched_again(rig, server):
