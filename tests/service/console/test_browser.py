@@ -161,8 +161,8 @@ def test_viewer_sees_markup_as_text_on_a_phone_and_can_change_nothing(page, live
     expect(page.locator("h1")).to_have_text("Sign in")
 
 
-def test_page_stays_usable_by_keyboard_while_it_updates(page, live, client):
-    page.goto(live.json("console")[0]["link"])
+def test_page_stays_usable_by_keyboard_while_it_updates(page, client):
+    page.goto(client.console_link())
     page.keyboard.press("Tab")
     expect(page.get_by_text("Skip to the content")).to_be_focused()
     page.keyboard.press("Enter")
