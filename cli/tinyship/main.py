@@ -21,6 +21,7 @@ COMMANDS = {
     "device": "List, label, pin and retire devices.",
     "rollout": "Move the fleet to a version, in stages.",
     "simulate": "Run real agents on simulated flash.",
+    "console": "Print a one-time link that signs a browser in.",
     "audit": "List, trace, export and verify the audit log.",
     "token": "Manage the tokens of people and pipelines.",
     "webhook": "Send verdicts and rollout events to other systems.",

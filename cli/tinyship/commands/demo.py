@@ -41,6 +41,7 @@ def command(devices: int, keep: bool) -> None:
                     f"\nThe console was at {client.url}. To look around in it, run `tinyship demo --keep`.",
                 )
                 return
+            story.leave_a_decision()
             link, token = client.console_link(), f"{folder}/admin.token"
             with suppress(KeyboardInterrupt), story.fleet.running():
                 emit(

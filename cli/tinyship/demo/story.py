@@ -102,6 +102,11 @@ class Story:
         )
         self._tell.result("audit", text, entries=log.size)
 
+    def leave_a_decision(self) -> None:
+        self._tell.scene("Your turn: a rollout waits for approval after its first stage")
+        self._publish("v2", "4")
+        self._client.start_rollout(f"{MODEL}@4", stages=[50, 100], soak=5, approvals=[100], guards=[GUARD])
+
     def _publish(self, file: str, version: str) -> Json:
         release = self._client.publish(_model(file), MODEL, version, self._profile)
         expect(release["status"] == "signed", f"version {version} is {release['status']}")
