@@ -36,6 +36,8 @@ def unpack(data: bytes) -> dict[str, bytes]:
             if sum(entry.compress_size for entry in entries) > len(data):
                 raise zipfile.BadZipFile("its members overlap")
             members = {entry.filename: archive.read(entry) for entry in entries}
+            if len(members) != len(entries):  # tools differ on which of the two they extract
+                raise zipfile.BadZipFile("it names a member twice")
             if lacking := {MODEL, RELEASE, trust_member(1)} - members.keys():
                 raise zipfile.BadZipFile(f"it lacks {', '.join(sorted(lacking))}")
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:

@@ -98,6 +98,12 @@ def test_bundle_that_was_compressed_again_is_refused():
         bundle.unpack(packed.getvalue())
 
 
+def test_bundle_that_names_a_member_twice_is_refused():
+    members = dict.fromkeys(["other.tflite", bundle.MODEL, bundle.RELEASE, bundle.trust_member(1)], b"")
+    with pytest.raises(ProtocolError, match="twice"):
+        bundle.unpack(bundle.pack(members).replace(b"other.tflite", bundle.MODEL.encode()))
+
+
 def test_failure_from_a_newer_device_still_has_words():
     assert (describe(21), describe(999)) == ("hash mismatch", "failure 999")
 
