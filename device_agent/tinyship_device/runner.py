@@ -1,4 +1,4 @@
-"""Steps 5 to 7 of an update, and every boot: keeps the interpreters in step with the boot record.
+"""Steps 5 to 8 of an update, and every boot: keeps the interpreters in step with the boot record.
 
 - An attempt is on flash before its model is loaded, so a model that kills the process runs out of them.
 - A model serves only once its confirmation is on flash.
