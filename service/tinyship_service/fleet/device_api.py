@@ -167,7 +167,7 @@ async def _body(receive: Receive) -> bytes:
     body: bytes = b""
     while True:
         message = await receive()
-        body += message.get("body", b"")
+        body += bytes(message.get("body", b""))
         if len(body) > MAX_MESSAGE_BYTES:
             raise TooLarge(f"A check-in may take {MAX_MESSAGE_BYTES:,} bytes at most.")
         if not message.get("more_body"):

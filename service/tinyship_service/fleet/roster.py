@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -154,7 +154,7 @@ def _read(session: Session, plan: Plan, ids: Sequence[str]) -> Iterable[tuple[by
     """The device's own row comes first: if the rest is newer, its `changes` shows the copy to be stale."""
     own = DeviceRow.id, DeviceRow.profile, DeviceRow.claims, DeviceRow.held, DeviceRow.lot
     keys = DeviceRow.credential_sha256, DeviceRow.report_digest, DeviceRow.changes, DeviceRow.presence
-    rows = session.connection().execute(select(*keys, *own).where(DeviceRow.id.in_(ids))).all()
+    rows: Any = session.connection().execute(select(*keys, *own).where(DeviceRow.id.in_(ids))).all()
     labels, slots, steps = labels_of(session, ids), _slots(session, ids), _steps(session, plan, ids)
     for credential_sha256, digest, changes, presence, name, profile, claims, held, lot in rows:
         if presence == Presence.ONLINE:

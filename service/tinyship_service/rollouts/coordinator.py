@@ -104,7 +104,7 @@ def _keep_figures(
     )
     with server.read() as session:
         charted = session.get(PointRow, (point.rollout, point.tick))
-    if charted and not pause and counts == seen.counts:
+    if charted and not (changed or pause) and counts == seen.counts:
         return
     with server.write(COORDINATOR) as tx:
         row = lifecycle.locked(tx, seen.id)
