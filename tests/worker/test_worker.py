@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -131,6 +132,19 @@ def test_a_worker_outlives_redis(broker, location, redis, blobs, tmp_path):
         broker.close()
         redis.start()
         assert answer(broker, job(blobs, id="2")).self_test
+
+
+@pytest.mark.parametrize("location", ["redis"], indirect=True)
+def test_a_busy_worker_outlives_redis(broker, location, redis, blobs, tmp_path):
+    with worker(location, tmp_path, concurrency=1):
+        for number in range(30):
+            broker.send(job(blobs, id=str(number)))
+        hear(broker, lambda message: message.kind == "smoke")
+        redis.stop(signal.SIGKILL)
+        broker.close()
+        time.sleep(1)  # the outage, in which it starts a job that it had fetched ahead
+        redis.start()
+        assert answer(broker, job(blobs, id="after")).kind == "smoke"
 
 
 def test_a_missing_setting_is_named():

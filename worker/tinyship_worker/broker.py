@@ -123,6 +123,8 @@ def _transport(location: str) -> dict[str, Any]:
             "max_retries": 0,
             "socket_connect_timeout": _REDIS_SECONDS,
             "socket_timeout": _REDIS_SECONDS,
+            # An acknowledgement that fails in an outage keeps its slot, and the worker never reads again.
+            "ack_emulation": False,
         }
         return {"broker_url": location, "broker_transport_options": limits}
     if "://" in location:

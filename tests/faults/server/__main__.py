@@ -36,7 +36,7 @@ def main():
     options = parser.parse_args()
     if os.getpid() != 1:
         user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
-        apart = ["unshare", *user, "--mount", "--pid", "--mount-proc", "--kill-child"]
+        apart = ["unshare", *user, "--mount", "--ipc", "--pid", "--mount-proc", "--kill-child"]
         os.execvp("unshare", [*apart, sys.executable, "-m", __package__, *sys.argv[1:]])
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("The run took too long."))
     signal.alarm(int(options.seconds) + SPARE_SECONDS)
