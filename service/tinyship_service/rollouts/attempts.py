@@ -1,7 +1,7 @@
 """Keeping each rollout's record of a device, and handing out turns.
 
-A turn is a lease on a download slot, or on being the canary. Turns are counted and taken under one lock
-for each rollout, so no number of processes can hand out one too many.
+A turn is a lease on a download slot, or on being the canary. Turns are counted and taken under one lock,
+so no number of processes can hand out one too many.
 """
 
 from collections import Counter
@@ -16,6 +16,8 @@ from tinyship_service.rollouts.judging import CANARIES
 from tinyship_service.rollouts.plan import Plan, Rollout
 from tinyship_service.rollouts.tables import FAILURES, FINAL, UNDER_WAY, AttemptRow, CoverageRow, Step
 
+LOCK = "turns"  # one for all rollouts, since a check-in may deal with two in either order
+
 Leases = Mapping[tuple[int, str], int]  # by rollout and profile
 
 
@@ -28,7 +30,7 @@ def record(
     attempt = _attempt(tx, stored, rollout)
     canary = stored.row.profile not in rollout.proven
     if step is Step.CONFIRMED and canary:
-        tx.lock(rollout.source)
+        tx.lock(LOCK)
         tx.get_one(CoverageRow, (rollout.id, stored.row.profile)).proven = True
         tx.announce()
     # A lease that has run out is kept as a mark: its device lets others go first.
@@ -84,7 +86,7 @@ def take_turn(tx: Transaction, stored: Stored, rollout: Rollout, seconds: float,
     if attempt and attempt.lease_until and attempt.lease_until + pause > tx.now:
         return attempt.lease_until > tx.now
     stored.turns_moved = True
-    tx.lock(rollout.source)
+    tx.lock(LOCK)
     if is_full(rollout, profile, leases(tx, tx.now)):
         return False
     if profile not in rollout.proven:

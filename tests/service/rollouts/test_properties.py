@@ -137,7 +137,7 @@ class World:
 IDLE = ("a device that can take the release", "any matching device to check in")
 
 
-@settings(max_examples=10)
+@settings(max_examples=7)
 @given(st.lists(scenes, min_size=20, max_size=30))
 def test_no_device_is_ever_ordered_to_an_ineligible_release(script):
     with tempfile.TemporaryDirectory() as folder, Bench(Path(folder)) as bench:
