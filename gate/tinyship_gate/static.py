@@ -77,8 +77,8 @@ def _inspect(data: bytes, profile: Profile, slot: Slot, findings: list[Finding])
     sound = model if followable else _without(model, unsound)
     findings += check_weights(sound)
     findings += check_operators(sound, profile)
-    if profile.runtime == "tflm" and followable and flows:
-        findings += check_memory(model, slot.arena_size)
+    if followable and flows:
+        findings += check_memory(model, profile.runtime, slot.arena_size)
 
     interface = model.subgraphs[0].inputs + model.subgraphs[0].outputs
     if not whole or unsound.intersection(interface) or len(interface) > MAX_INTERFACE_TENSORS:

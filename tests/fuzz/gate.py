@@ -1,7 +1,8 @@
 """Coverage-guided fuzzing of the static gate: `python -m tests.fuzz.gate --minutes 30` (needs atheris).
 
-The gate must never raise, and no model that it passes may crash TFLM. The run saves an example of each
-kind of finding and goes on; it exits 1 if either promise was broken.
+The gate must never raise, and no model that it passes may crash TFLM (`TAME_INPUTS` states the one
+exception). The run saves an example of each kind of finding and goes on; it exits 1 if either promise was
+broken.
 """
 
 import argparse

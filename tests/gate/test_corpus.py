@@ -102,6 +102,13 @@ def test_every_bad_model_is_refused_for_the_right_reason(models):
         assert any(path.stem.split("__")[0] in REASONS.get(code, ()) for code in found), (path.name, found)
 
 
+def test_for_litert_too_every_broken_model_is_refused_and_no_good_one_is_called_broken(models):
+    litert = profile('runtime = "litert"')
+    assert [path.name for path in (models / "broken").iterdir() if not codes(path.read_bytes(), litert)] == []
+    for path in listed(models, "pass"):
+        assert codes(path.read_bytes(), litert) <= {"operator-not-in-profile"}, path.name
+
+
 def test_every_good_model_fits_the_profile_derived_from_it(models):
     for path in (models / "good").rglob("*.tflite"):
         data = path.read_bytes()

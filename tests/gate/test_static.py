@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.gate.builder import Graph, add_buffer, assemble, build, constant, op, serialize, tensor
-from tests.gate.models import codes, dense, edited, errors, network, profile
+from tests.gate.models import codes, edited, errors, network, profile
 from tinyship_gate import static
 from tinyship_gate.limits import MAX_CALL_DEPTH, MAX_FINDINGS_PER_CODE, MAX_INTERFACE_TENSORS
 from tinyship_gate.reader import Malformed, read
@@ -304,7 +304,6 @@ def test_litert_is_not_held_to_what_only_tflm_lacks():
     for data in (
         serialize(words),
         build(op("GELU", [tensor([4])], [tensor([4])], "Gelu")),
-        build(dense(tensor([1, 4]), tensor([1, 2])), metadata={"OfflineMemoryAllocation": bytes(4)}),
     ):
         assert errors(data)
         assert not errors(data, LITERT)

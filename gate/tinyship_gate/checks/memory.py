@@ -1,4 +1,7 @@
-"""The least arena that a model needs on TFLM. LiteRT has no fixed arena, and ignores offline plans."""
+"""The least arena that a model needs on TFLM, and its offline plan.
+
+LiteRT has no fixed arena and ignores the plan, but a plan that contradicts its model shows a damaged file.
+"""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -10,14 +13,17 @@ from tinyship_gate.limits import MAX_ACTIVATION_BYTES
 from tinyship_gate.model import Model, Tensor
 
 
-def check_memory(model: Model, arena_size: int | None) -> Iterator[Finding]:
+def check_memory(model: Model, runtime: str, arena_size: int | None) -> Iterator[Finding]:
     try:
         offsets = read_plan(model)
     except Malformed as malformed:
         yield from malformed.findings
         return
+    tflm = runtime == "tflm"
     if offsets:
-        yield from check_plan(model, offsets, arena_size)
+        yield from check_plan(model, offsets, arena_size if tflm else None, tflm)
+    if not tflm:
+        return
 
     room = min(arena_size or MAX_ACTIVATION_BYTES, MAX_ACTIVATION_BYTES)
     online = {

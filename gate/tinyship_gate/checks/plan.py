@@ -46,7 +46,9 @@ def _header_fault(plan: memoryview, model: Model) -> str | None:
     return None
 
 
-def check_plan(model: Model, offsets: dict[Tensor, int], arena_size: int | None) -> Iterator[Finding]:
+def check_plan(
+    model: Model, offsets: dict[Tensor, int], arena_size: int | None, tflm: bool
+) -> Iterator[Finding]:
     # With no arena to hold it to, a plan may still not reach far past one that shares nothing.
     room = min(arena_size or 2 * sum(map(_aligned, model.tensors)) + _SLACK, MAX_ACTIVATION_BYTES)
     placed = {}
@@ -65,16 +67,18 @@ def check_plan(model: Model, offsets: dict[Tensor, int], arena_size: int | None)
             yield error("plan-alignment", tensor.where, message, _PLAN_AGAIN)
         else:
             placed[tensor] = offset
-            if offset % _ARENA_ALIGNMENT:
+            if tflm and offset % _ARENA_ALIGNMENT:
                 message = f"The plan puts it at {offset:,}. Optimized kernels may assume a multiple of 16."
                 yield warning("plan-alignment", tensor.where, message, _PLAN_AGAIN)
+    planned = lives(model)
+    yield from _overlaps(model, with_lasting_variables(planned), placed)
+    if not tflm:
+        return
     for tensor in model.tensors:
         # TFLM looks a variable up by its index within its subgraph, and then leaves it with no memory.
         if tensor.variable and tensor not in offsets and model.tensors[tensor.index] in offsets:
             message = "TFLM cannot place a variable outside the main subgraph under this plan."
             yield error("plan-offset", tensor.where, message, _PLAN_AGAIN)
-    planned = lives(model)
-    yield from _overlaps(model, with_lasting_variables(planned), placed)
     yield from _exposed_variables(
         planned, placed, [t for t in planned if t not in offsets and not t.variable]
     )

@@ -93,11 +93,14 @@ def _divisor(node: Node) -> None:
         zero = divisor.quantization.zero_points[0] if divisor.quantization and divisor.type == "int8" else 0
         if (divisor.data == zero).any():
             raise node.impossible(divisor, "that divides by zero")
+        if node.tflm and divisor.type == "int32" and (divisor.data == -1).any():
+            message = "It divides int32 by -1, and TFLM's kernel crashes when that overflows."
+            raise Refusal("kernel-unsupported", message, "Multiply by -1 instead.")
     elif divisor.variable:
         message = f"Its {node.name(divisor)} is a variable, which starts from zero, so it divides by zero."
         raise Refusal("parameter-value", message)
     elif divisor.type != "float32":
-        node.trusts(divisor, "a division by zero")
+        node.trusts(divisor, "a division by zero" + ", or one that overflows" * (divisor.type == "int32"))
 
 
 def _steps(node: Node, tensor: Tensor) -> set[int]:

@@ -15,6 +15,7 @@ from tinyship_gate.operators import (
     indexing,
     joining,
     layout,
+    litert,
     recurrent,
     reduction,
     signal,
@@ -30,6 +31,7 @@ from tinyship_gate.operators.operands import (
     has_tflm_types,
     wrong_types,
 )
+from tinyship_gate.operators.origins import Origins
 from tinyship_gate.operators.refusal import Refusal, Undecidable
 from tinyship_gate.operators.rule import Rule
 from tinyship_gate.profile import Profile
@@ -51,22 +53,19 @@ RULES: dict[str, Rule] = {
     **spatial.RULES,
     **variables.RULES,
 }
-_SHAPE_CODES = ("operator-input-shape", "operator-output-shape", "parameter-value", "subgraph-signature")
-# Whether the inputs of these fit together does not depend on a batch that is stored as 1.
-_FOR_ANY_BATCH = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "DIV", "FULLY_CONNECTED", "MUL", "SUB")
 
 
 def check_operators(model: Model, profile: Profile) -> list[Finding]:
     """Every independent fault of every operator that has a rule."""
     tflm = profile.runtime == "tflm"
     findings: list[Finding] = []
-    sound = True
+    sound, origins = True, Origins(model)
     for operator in model.operators:
         rule = RULES.get(operator.name)
         # A custom operator's rule describes TFLM's kernel, and LiteRT's of the same name is another.
         if rule is None or rule.custom != operator.custom or (rule.custom and not tflm):
             continue
-        node = Node(model, operator, rule, tflm)
+        node = Node(model, origins, operator, rule, tflm)
         refusals = _refusals(node)
         if refusals:
             sound = False
@@ -89,10 +88,11 @@ def _refusals(node: Node) -> list[Refusal]:
         if not typed:
             refusals.insert(0, wrong_types(node))
     else:
-        refusals = _attempt(node.rule.shape, node)
+        refusals = [] if typed else _attempt(litert.check_types, node)
+        refusals = refusals or _attempt(node.rule.shape, node)
     if typed and not refusals and node.rule.scales:
         return _attempt(node.rule.scales, node)
-    if refusals and not node.tflm and _is_settled_at_load(node, refusals[0].code):
+    if refusals and not node.tflm and litert.is_settled_at_load(node, refusals[0].code):
         return []
     return refusals
 
@@ -105,9 +105,3 @@ def _attempt(check: Callable[[Node], None], node: Node) -> list[Refusal]:
     except Undecidable:
         pass
     return []
-
-
-def _is_settled_at_load(node: Node, code: str) -> bool:
-    """LiteRT works dynamic shapes out as it loads the model, so the stored ones need not agree."""
-    first = 1 if code == "operator-input-shape" and node.operator.name in _FOR_ANY_BATCH else 0
-    return code in _SHAPE_CODES and any(-1 in t.signature[first:] for t in node.present + node.outputs)

@@ -56,9 +56,9 @@ def _depthwise(node: Node) -> None:
     one, height, width, channels = node.dimensions(node[1], 4)
     if one != 1 or not depth or channels % depth:
         raise node.misshapen(node[1], f"must be [1, height, width, a multiple of {depth}]")
-    # LiteRT works the multiplier out from the shapes.
-    if node.tflm and node.option("depth_multiplier", 1, _SHORT) * depth != channels:
-        found = node.options["depth_multiplier"]
+    # LiteRT works the multiplier out from the shapes, so a converter may leave it at 0.
+    found = node.option("depth_multiplier", 1, _SHORT) if node.tflm else node.options["depth_multiplier"]
+    if found and found * depth != channels:
         message = (
             f"Its option depth_multiplier is {found}, but its filter turns {depth} channels into {channels}."
         )

@@ -78,10 +78,10 @@ def _slice(node: Node) -> None:
     node.expect(node[2], (len(shape),))
     stored = node.dimensions(node.output, len(shape))
     begins, sizes = node.known(node[1]), node.known(node[2])
-    if begins is None or sizes is None:
-        node.trusts(node[1] if begins is None else node[2], "a slice that leaves the input")
-    elif any(size < -1 for size in sizes):
+    if sizes and min(sizes) < -1:
         raise node.impossible(node[2], "a size cannot be under -1")
+    if node.tflm and (begins is None or sizes is None):
+        _computed_slice(node, sizes)
     for axis, whole in enumerate(shape):
         begin = begins[axis] if begins else 0
         size = sizes[axis] if sizes else stored[axis]
@@ -90,6 +90,22 @@ def _slice(node: Node) -> None:
         if begin < 0 or begin + size > whole:
             raise node.misshapen(node[0], f"the slice takes {size} from position {begin} of dimension {axis}")
         node.expect(node.output, (*stored[:axis], size, *stored[axis + 1 :]))
+
+
+def _computed_slice(node: Node, sizes: list[int] | None) -> None:
+    """The kernel writes as much as begin and size say, whatever room its output has."""
+    fix = "Give the slice a constant size. For a recurrent layer that returns sequences, set `unroll=True`."
+    if node[2] not in node.origins.settled:
+        message = f"Its {node.name(node[2])} can change from run to run, but its output cannot."
+        raise Refusal("parameter-not-constant", message, fix)
+    if node[1] not in node.origins.settled:
+        for axis, size in enumerate(sizes or ()):
+            if size == -1 and node.output.shape[axis] != node[0].shape[axis]:
+                message = (
+                    f"It takes the rest of dimension {axis} from a begin that can change from run to run."
+                )
+                raise Refusal("parameter-not-constant", message, fix)
+    node.trusts(node[2] if sizes is None else node[1], "a slice that leaves the input")
 
 
 def check_indices(node: Node, indices: Tensor, sizes: tuple[int, ...]) -> None:

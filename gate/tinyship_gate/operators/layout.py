@@ -113,11 +113,10 @@ def _broadcast_to(node: Node) -> None:
 
 def _broadcast_args(node: Node) -> None:
     node.expect(node.output, max(node.dimensions(node[0], 1), node.dimensions(node[1], 1)))
-    first, second = node.known(node[0]), node.known(node[1])
-    if first is None or second is None:
-        node.trusts(node[0] if first is None else node[1], "shapes that cannot be broadcast")
-    else:
-        node.broadcast(tuple(first), tuple(second))
+    # TFLM's kernel aborts on shapes that do not fit together, so both must be known.
+    shapes = node.origins.shapes if node.tflm else {}
+    first, second = (shapes.get(tensor) or node.values(tensor) for tensor in node.present)
+    node.broadcast(tuple(first), tuple(second))
 
 
 def _fill(node: Node) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tinyship_gate.findings import Finding, warning
 from tinyship_gate.model import Model, Operator, Tensor
+from tinyship_gate.operators.origins import Origins
 from tinyship_gate.operators.refusal import Refusal, Undecidable
 from tinyship_gate.operators.rule import Rule
 from tinyship_gate.schema import TENSOR_TYPES
@@ -18,10 +19,11 @@ _STRUCT_CODES = {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
 class Node:
     """`node[i]` is an input that must be there. `node.tflm` guards the limits that LiteRT does not share."""
 
-    __slots__ = ("inputs", "model", "operator", "options", "outputs", "rule", "tflm", "warnings")
+    __slots__ = ("inputs", "model", "operator", "options", "origins", "outputs", "rule", "tflm", "warnings")
 
-    def __init__(self, model: Model, operator: Operator, rule: Rule, tflm: bool) -> None:
-        self.model, self.operator, self.rule, self.tflm = model, operator, rule, tflm
+    def __init__(self, model: Model, origins: Origins, operator: Operator, rule: Rule, tflm: bool) -> None:
+        self.model, self.origins = model, origins
+        self.operator, self.rule, self.tflm = operator, rule, tflm
         self.inputs, self.outputs = operator.inputs, operator.outputs
         # A kernel that finds no options reads zeros.
         self.options: dict[str, Any] = operator.options or defaultdict(int)
@@ -56,8 +58,13 @@ class Node:
         return Refusal(code, f"Its {self.name(tensor)} has shape {list(tensor.shape)}, but {need}.")
 
     def expect(self, tensor: Tensor, shape: Sequence[int]) -> None:
-        if tensor.shape != tuple(shape):
+        if tensor.shape != tuple(shape) and not self._differs_by_dynamic_batch(tensor, tuple(shape)):
             raise self.misshapen(tensor, f"the operator's inputs and options call for {list(shape)}")
+
+    def _differs_by_dynamic_batch(self, tensor: Tensor, shape: tuple[int, ...]) -> bool:
+        """LiteRT works such a batch out as it loads the model."""
+        dynamic = not self.tflm and any(t.signature[:1] == (-1,) for t in self.present + self.outputs)
+        return dynamic and len(shape) == len(tensor.shape) and shape[1:] == tensor.shape[1:]
 
     def expect_count(self, tensor: Tensor, count: int) -> None:
         if tensor.elements != count:

@@ -6,7 +6,7 @@ from tinyship_gate.operators.refusal import Refusal
 from tinyship_gate.operators.rule import Roles
 
 _NARROW = ("int8", "uint8", "int4", "int16")
-_WEIGHT_ROLES = ("filter", "weights", "right")
+WEIGHT_ROLES = ("filter", "weights", "right")
 _TYPE_FIXES = {
     "float16": "Convert without float16 quantization: to int8 with a representative dataset, or to float32.",
     "uint8": "This is the legacy uint8 quantization. Convert to int8 with a representative dataset.",
@@ -48,7 +48,7 @@ def has_tflm_types(node: Node) -> bool:
     rule = node.rule
     if not rule.types:
         return True
-    found = _types(node.inputs, rule.inputs) + _types(node.outputs, rule.outputs)
+    found = role_types(node)
     for signature in rule.signatures:
         for name, allowed in zip(found, signature, strict=True):
             if name and name not in allowed:
@@ -58,8 +58,16 @@ def has_tflm_types(node: Node) -> bool:
     return False
 
 
-def _types(tensors: list[Tensor | None] | list[Tensor], roles: Roles) -> list[str]:
+def role_types(node: Node) -> list[str]:
     """One type for each role: empty where it is omitted, and "mixed" where a repeated role disagrees."""
+    return _types(node.inputs, node.rule.inputs) + _types(node.outputs, node.rule.outputs)
+
+
+def spelled_types(node: Node) -> str:
+    return " > ".join(" ".join(tensor.type for tensor in side[:12]) for side in (node.present, node.outputs))
+
+
+def _types(tensors: list[Tensor | None] | list[Tensor], roles: Roles) -> list[str]:
     types = [tensor.type if tensor else "" for tensor in tensors]
     count = len(roles.names)
     if len(types) > count:
@@ -71,12 +79,11 @@ def wrong_types(node: Node) -> Refusal:
     inputs = node.present
     if inputs and any(tensor.type == "float32" for tensor in node.outputs):
         for tensor, role in zip(node.inputs, node.rule.inputs.names, strict=False):
-            if tensor and tensor.type in _NARROW and role.endswith(_WEIGHT_ROLES) and _reads_floats(inputs):
+            if tensor and tensor.type in _NARROW and role.endswith(WEIGHT_ROLES) and _reads_floats(inputs):
                 message = f"It computes in float32, but its {node.name(tensor)} is {tensor.type}."
                 return Refusal("hybrid-model", message + " TFLM has no such hybrid kernel.")
-    found = " > ".join(" ".join(tensor.type for tensor in side[:12]) for side in (inputs, node.outputs))
     rows = [" ".join(word for word in row.split() if word != "-") for row in node.rule.types]
-    message = f"TFLM has no kernel for the types ({found}). It takes ({'), ('.join(rows)})."
+    message = f"TFLM has no kernel for the types ({spelled_types(node)}). It takes ({'), ('.join(rows)})."
     return Refusal("operator-types", message, _type_fix(node))
 
 

@@ -17,7 +17,10 @@ from tests.needs import ROOT
 
 ARENA_BYTES = 2**28
 CPU_SECONDS = 3
-INPUTS = ("positive", "signed", "peaked")
+INPUTS = ("positive", "signed", "peaked", "wild")
+# The converter's sound models have these three, so the gate can only warn that the application must not feed
+# a SLICE a begin outside its input, an int32 DIV -2^31 and -1, or a softmax of 512 classes even scores.
+TAME_INPUTS = {"SLICE": "peaked", "DIV": "positive", "SOFTMAX": "peaked"}
 
 
 class Outcome(NamedTuple):
@@ -60,14 +63,11 @@ class Interpreter:
         return Outcome(*pickle.load(self.server.stdout))
 
     def judge(self, data, report):
-        """Runs a model that passed. A crash is excused only if the gate warned, and other inputs avoid it."""
+        """Runs a model that passed. A crash is the input's fault only if a warning's tame input avoids it."""
         outcome = self.run(data, INPUTS[int(report.sha256, 16) % len(INPUTS)])
-        warned = any(finding.code == "unchecked-operand" for finding in report.findings)
-        if (
-            warned
-            and outcome.verdict == "crashed"
-            and any(self.run(data, k).verdict == "ran" for k in INPUTS)
-        ):
+        warned = {f.where.split()[-1] for f in report.findings if f.code == "unchecked-operand"}
+        tame = {TAME_INPUTS[name] for name in warned if name in TAME_INPUTS}
+        if outcome.verdict == "crashed" and any(self.run(data, kind).verdict == "ran" for kind in tame):
             return outcome._replace(verdict="crashed on an input as warned")
         return outcome
 
@@ -78,8 +78,12 @@ def fits(model):
 
 
 def _input(details, position, kind):
-    """Wide integers are often indices or divisors, so they are all 1, or all 0 among peaked inputs."""
+    """Wide integers are often indices or divisors, so they are 1, or 0 if peaked, or anything if wild."""
     shape, dtype, random = tuple(details["shape"]), details["dtype"], np.random.default_rng(position)
+    if kind == "wild":
+        if dtype in (np.int32, np.int64):
+            return np.array(random.choice([-(2**31), -(2**24), -1, 9, 2**24, 2**31 - 1], shape), dtype)
+        kind = "signed"
     if dtype in (np.int32, np.int64):
         return np.full(shape, kind != "peaked", dtype)
     if dtype == np.bool_:

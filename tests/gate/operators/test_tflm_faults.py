@@ -93,12 +93,45 @@ def test_litert_is_not_held_to_the_limits_of_tflm(tflm, litert, name):
     [
         (without(layers.depthwise(), 2), "operator-input-omitted"),
         (softmax(activation([1, 1000], "int8", 0.001)), "kernel-unsupported"),
+        (op("DIV", [constant([-(2**31)]), constant([-1])], [tensor([1], "int32")]), "kernel-unsupported"),
     ],
-    ids=["depthwise bias omitted", "softmax that is always even"],
+    ids=["depthwise bias omitted", "softmax that is always even", "quotient that overflows"],
 )
 def test_what_always_crashes_tflm_is_refused(tflm, operator, code):
     assert codes(operator) == {code}
     assert tflm.run(model(operator), "peaked").verdict == "crashed"
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        op("BROADCAST_ARGS", [tensor([2], "int32"), constant([3, 4])], [tensor([2], "int32")]),
+        op("SLICE", [activation([4, 4]), constant([0, 0]), tensor([2], "int32")], [activation([1, 1])]),
+        op("SLICE", [activation([4, 4]), tensor([2], "int32"), constant([-1, -1])], [activation([1, 1])]),
+    ],
+    ids=["fed shapes", "fed size", "the rest from a fed begin"],
+)
+def test_a_shape_that_depends_on_the_input_is_refused_for_tflm_only(operator):
+    assert (codes(operator), codes(operator, LITERT)) == ({"parameter-not-constant"}, set())
+
+
+def after_shape(shape, follower):
+    size = tensor([len(shape)], "int32")
+    return [op("SHAPE", [activation(shape)], [size], "Shape", out_type=2), follower(size)]
+
+
+def test_a_size_that_comes_from_a_shape_passes(tflm):
+    case = after_shape(
+        [2], lambda size: op("SLICE", [activation([4]), constant([1]), size], [activation([2])])
+    )
+    assert not codes(case)
+    assert tflm.run(model(case)).verdict == "ran"
+
+
+def test_measured_shapes_that_cannot_be_broadcast_are_refused(tflm):
+    case = after_shape([2], lambda size: op("BROADCAST_ARGS", [size, constant([3])], [tensor([1], "int32")]))
+    assert codes(case) == {"operator-input-shape"}
+    assert tflm.run(model(case)).verdict == "crashed"
 
 
 @pytest.mark.parametrize(
@@ -133,3 +166,22 @@ def test_what_neither_runtime_can_run_is_refused_for_litert_too():
     unscaled.outputs[0].scale = None
     assert codes(misfit, LITERT) == {"operator-input-shape"}
     assert codes(unscaled, LITERT) == {"operator-quantization"}
+
+
+def test_a_dynamic_batch_excuses_no_other_dimension_on_litert():
+    wider = batched(op("RELU", [activation([1, 8])], [activation([1, 9])]))
+    assert codes(wider, LITERT) == {"operator-output-shape"}
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        op("RELU", [activation([4])], [tensor([4], "bool")]),
+        op("ADD", [activation([4]), tensor([4], "int32")], [activation([4])], "Add"),
+        op("LESS", [activation([4]), activation([4])], [activation([4])]),
+        op("GATHER", [activation([4]), activation([1])], [activation([1])], "Gather"),
+    ],
+    ids=lambda operator: operator.name,
+)
+def test_types_that_contradict_each_other_are_refused_for_litert_too(operator):
+    assert codes(operator, LITERT) == {"operator-types"}

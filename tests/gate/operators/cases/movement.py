@@ -1,4 +1,4 @@
-from tests.gate.builder import constant, op, tensor
+from tests.gate.builder import Graph, constant, op, tensor
 from tests.gate.operators.cases.parts import SCALES, activation, weights
 
 BLOCK, IMAGE = (2, 3, 4), (1, 4, 6, 4)
@@ -54,6 +54,9 @@ def cases():
         yield from _with_several_inputs(type)
     yield op("EMBEDDING_LOOKUP", [tensor([2], "int32"), weights((5, 3), "int8", 0.1)], [activation((2, 3))])
     yield op("BROADCAST_ARGS", [constant([3, 1]), constant([2, 1, 4])], [tensor([3], "int32")])
+    size = tensor([3], "int32")
+    measure = op("SHAPE", [activation((2, 3, 1))], [size], "Shape", out_type=2)
+    yield [Graph([measure, op("BROADCAST_ARGS", [size, constant([4])], [tensor([3], "int32")])])]
     yield op("SHAPE", [activation(BLOCK)], [tensor([3], "int32")], "Shape", out_type=2)
 
 
