@@ -35,16 +35,37 @@ class Rotation:
                     return role, key
         raise TinyshipError(f"No key in force has the id {typed!r}. See `tinyship keys list`.")
 
-    def entry_at(self, when: str) -> int:
+    def distrust_from(self, when: str) -> int:
+        """The entry that `--since` means. What it covers is shown, since all else is signed again."""
+        index = self._entry_at(when.strip())
+        names = [
+            f"{release['model']}@{release['version']} for profile {release['profile']}"
+            for release in self._server.releases(status="signed")
+            if release["log_index"] >= index
+        ]
+        note(
+            f"Signed since then, and to be revoked: {', '.join(names)}."
+            if names
+            else "No release in force was signed since then. A time is UTC unless it names an offset."
+        )
+        return index
+
+    def _entry_at(self, when: str) -> int:
         """A log entry's number as it is, or the first entry at or after a time."""
+        size = int(self._server.checkpoint()["size"])
         if when.isdecimal():
+            if int(when) > size:
+                raise TinyshipError(
+                    f"--since {when} is past the end of the log, which has {size} entries. "
+                    "Write a date as 2027-03-01."
+                )
             return int(when)
         try:
             since = entries.read_time(when)
         except ValueError as error:
             raise TinyshipError(f"--since takes a log entry's number or a time: {error}.") from None
         first = next(self._server.audit_entries(1, since=since, oldest_first=True), None)
-        return int(first["index"] if first else self._server.checkpoint()["size"])
+        return int(first["index"]) if first else size
 
     def run(
         self,
@@ -77,6 +98,8 @@ class Rotation:
 
         # Wrong or missing roots are refused before the server makes a key.
         draft = propose()
+        if not any(role in ONLINE for role in roles) and not any(draft.changes()):
+            raise TinyshipError("That changes nothing: --new-root names a root in force. Give a new key.")
         signers += root_keys.in_token(draft.roots)
         draft.require_roots(signers)
         if (lacking := draft.lacking(signers)) and out is None:

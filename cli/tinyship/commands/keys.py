@@ -114,7 +114,7 @@ def revoke(keys: tuple[str, ...], since: str | None, **options: Any) -> None:
     rotation = Rotation(client())
     roles, dropped = zip(*map(rotation.key, keys), strict=True)
     kept = [key for key in rotation.current.root_keys if key not in dropped]
-    rotation.run(roles, kept, None if since is None else rotation.entry_at(since), **options)
+    rotation.run(roles, kept, None if since is None else rotation.distrust_from(since), **options)
 
 
 @command.command()
@@ -155,7 +155,7 @@ def import_proposal(files: tuple[Path, ...]) -> None:
 def new_root(file: Path, pkcs11: bool) -> None:
     """Make a root key, with its public half in a .pub file beside it. Needs no server.
 
-    TINYSHIP_ROOT_PASSPHRASE encrypts it.
+    TINYSHIP_ROOT_PASSPHRASE encrypts it. If that is not set, a terminal is asked.
     """
     from tinyship import root_keys
     from tinyship_protocol.cose import key_id
@@ -175,13 +175,15 @@ def new_root(file: Path, pkcs11: bool) -> None:
 def take_root(file: Path, data: Path | None) -> None:
     """Move the root key off the server, into FILE. Run it there; the server may stay up.
 
-    TINYSHIP_ROOT_PASSPHRASE encrypts it.
+    TINYSHIP_ROOT_PASSPHRASE encrypts it. If that is not set, a terminal is asked.
     """
+    from tinyship import root_keys
     from tinyship_protocol.cose import key_id
     from tinyship_service.keys import setup
 
     with local_server(data=data) as server:
-        taken = key_id(setup.take_root(server, local_actor(), file)).hex()
+        taken = key_id(setup.take_root(server, local_actor(), file, root_keys.new_passphrase)).hex()
+    root_keys.remark_if_plain(file)
     emit(
         {"id": taken, "file": str(file)},
         f"Root key {taken} is now only in {file}. Keep two copies, away from this machine: "

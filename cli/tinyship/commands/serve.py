@@ -35,6 +35,7 @@ def command(data: Path | None, host: str | None, port: int | None) -> None:
     ):
         with occupancy.using(server):
             setup.prepare(server)
+            troubles = list(warnings(server))
         with supervisor.children(server.settings, listener) as children:
             address, port = listener.getsockname()[:2]
             url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
@@ -44,6 +45,6 @@ def command(data: Path | None, host: str | None, port: int | None) -> None:
                 f"tinyship is serving at {url}, with its console there too. In another terminal:\n\n"
                 f"  export TINYSHIP_URL={url} TINYSHIP_TOKEN=$(cat {shlex.quote(str(token))})\n",
             )
-            for warning in warnings(server):
+            for warning in troubles:
                 note(f"Warning: {warning}")
             supervisor.supervise(server, children, stop)

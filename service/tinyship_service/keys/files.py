@@ -75,7 +75,7 @@ def is_encrypted(pem: bytes) -> bool:
     return b"ENCRYPTED" in pem
 
 
-def load(path: Path, passphrase: SecretStr | None, variable: str = "TINYSHIP_KEY_PASSPHRASE") -> PrivateKey:
+def load(path: Path, passphrase: SecretStr | None) -> PrivateKey:
     pem = path.read_bytes()
     encrypted = is_encrypted(pem)
     # A key from before the passphrase was set still loads, so that it can be rotated away.
@@ -89,7 +89,7 @@ def load(path: Path, passphrase: SecretStr | None, variable: str = "TINYSHIP_KEY
     ):
         return private
     if encrypted:
-        raise Unavailable(f"{path} is encrypted, and {variable} is not set to its passphrase.")
+        raise Unavailable(f"{path} is encrypted, and TINYSHIP_KEY_PASSPHRASE is not set to its passphrase.")
     raise Unavailable(f"{path} is not a P-256 or Ed25519 private key in PEM. Is it the right file?")
 
 

@@ -2,8 +2,10 @@
 
 import secrets
 import shlex
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pydantic import SecretStr
 from sqlalchemy import update
 
 from tinyship_protocol import documents, verify
@@ -75,8 +77,10 @@ def root_file(server: Server) -> Path | None:
     return next((server.settings.keys / Role.ROOT).glob("*.pem"), None)
 
 
-def take_root(server: Server, actor: str, destination: Path) -> bytes:
-    """Move the root key to a file that its holder carries away. Returns its public key."""
+def take_root(
+    server: Server, actor: str, destination: Path, ask: Callable[[Path], SecretStr | None]
+) -> bytes:
+    """Move the root key to a file that its holder carries away. `ask` gives that file's passphrase."""
     source, settings = root_file(server), KeySettings()
     if source is None:
         raise Conflict(f"There is no root key in {server.settings.keys}. It was taken, or --data is wrong.")
@@ -87,7 +91,7 @@ def take_root(server: Server, actor: str, destination: Path) -> bytes:
         raise Conflict(f"There is no folder {destination.parent}. Is the drive mounted?")
     private = files.load(source, settings.key_passphrase)
     public_key = files.signer_of(private).public_key
-    passphrase = settings.root_passphrase or settings.key_passphrase
+    passphrase = ask(destination) or settings.key_passphrase
     if not destination.exists():
         files.write(destination, files.encode(private, passphrase))
     # Read back before the only other copy goes. This also lets an interrupted run be repeated.
@@ -96,7 +100,9 @@ def take_root(server: Server, actor: str, destination: Path) -> bytes:
     except Unavailable:
         intact = False
     if not intact:
-        raise Conflict(f"{destination} exists, and is not this key. Choose another name.")
+        raise Conflict(
+            f"{destination} exists, and is not this key under this passphrase. Choose another name."
+        )
     with server.write(actor) as tx:
         tx.execute(update(KeyRow).filter_by(public_key=public_key).values(path=None))
         record(tx, Event.ROOT_TAKEN, key=key_id(public_key).hex())
@@ -104,10 +110,17 @@ def take_root(server: Server, actor: str, destination: Path) -> bytes:
     return public_key
 
 
-def warnings(server: Server) -> list[str]:
-    if root_file(server) is None:
-        return []
-    return [
-        "The root key is still on this server, so whoever breaks in here owns the fleet for good. "
-        f"Take it off with `tinyship keys take-root FILE --data {shlex.quote(str(server.settings.data))}`."
-    ]
+def warnings(server: Server) -> Iterator[str]:
+    """For `serve`. A key that it cannot use does not stop it, since only a running server can replace one."""
+    if root_file(server):
+        yield (
+            "The root key is still on this server, so whoever breaks in here owns the fleet for good. "
+            f"Take it off with `tinyship keys take-root FILE --data {shlex.quote(str(server.settings.data))}`."
+        )
+    with server.read() as session:
+        current = trust.current(session).document
+    for role in ONLINE:
+        try:
+            keyring.signer(server, current, role)
+        except Unavailable as trouble:
+            yield f"The {role} key cannot sign. {trouble}"

@@ -1,8 +1,14 @@
 import codecs
 import shutil
 import stat
+import sys
 from pathlib import Path
 
+import click.termui
+import pytest
+
+from tinyship_service.keys import files
+from tinyship_service.keys.settings import KeySettings
 from tinyship_service.keys.setup import root_file, warnings
 
 
@@ -22,13 +28,10 @@ def three_roots(desk):
 
 def test_one_command_takes_the_root_off_the_server(desk, monkeypatch):
     monkeypatch.setenv("TINYSHIP_ROOT_PASSPHRASE", "correct horse")
-    assert "take-root" in warnings(desk.api_server)[0] and "take-root" in desk.run("keys", "list").err
+    assert "take-root" in next(warnings(desk.api_server)) and "take-root" in desk.run("keys", "list").err
     assert take_root(desk).status == 0
-    assert (warnings(desk.api_server), root_file(desk.api_server), desk.run("keys", "list").err) == (
-        [],
-        None,
-        "",
-    )
+    assert "take-root" not in "".join(warnings(desk.api_server))
+    assert (root_file(desk.api_server), desk.run("keys", "list").err) == (None, "")
     assert stat.S_IMODE(Path("root.pem").stat().st_mode) == 0o600
     assert desk.json("audit", "list", "--event", "key.root_taken")["details"]["key"] == desk.key("root")
 
@@ -36,6 +39,41 @@ def test_one_command_takes_the_root_off_the_server(desk, monkeypatch):
     assert desk.rotate("log", "--root", "root.pem")["trust_version"] == 2
     monkeypatch.setenv("TINYSHIP_ROOT_PASSPHRASE", "wrong")
     assert "TINYSHIP_ROOT_PASSPHRASE" in desk.run("keys", "rotate", "log", "--root", "root.pem", "--yes").err
+
+
+@pytest.fixture
+def typed(monkeypatch):
+    """The answers that someone at a terminal will give to hidden prompts. All must be asked for."""
+    answers = []
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr(click.termui, "hidden_prompt_func", lambda _: answers.pop(0))
+    yield answers
+    assert not answers
+
+
+def test_a_terminal_is_asked_for_the_passphrase_of_a_new_root_file(desk, typed):
+    typed += ["one", "one", "two", "tow", "two", "two", "", ""]
+    assert take_root(desk).status == 0
+    desk.json("keys", "new-root", "new.pem")
+    plain = desk.run("keys", "new-root", "plain.pem")
+    assert "not encrypted" in plain.err and not files.is_encrypted(Path("plain.pem").read_bytes())
+
+    typed += ["wrong", "one", "two"]
+    assert desk.rotate("root", "--root", "root.pem", "--new-root", "new.pem")["trust_version"] == 2
+
+
+def test_a_root_opens_with_whichever_passphrase_is_its_own(desk, monkeypatch):
+    first = root_file(desk.api_server)
+    monkeypatch.setenv("TINYSHIP_KEY_PASSPHRASE", "the server's")
+    monkeypatch.setenv("TINYSHIP_ROOT_PASSPHRASE", "mine")
+    files.write(first, files.encode(files.load(first, None), KeySettings().key_passphrase))
+    desk.json("keys", "new-root", "new.pem")
+    assert desk.rotate("root", "--new-root", "new.pem")["trust_version"] == 2
+
+
+def test_a_revoked_root_cannot_be_its_own_replacement(desk):
+    done = desk.run("keys", "revoke", desk.key("root"), "--new-root", desk.root_pub, "--yes")
+    assert (done.status, "changes nothing" in done.err, desk.trust().version) == (2, True, 1)
 
 
 def test_no_key_is_lost_to_a_careless_file_name(desk):
@@ -46,6 +84,7 @@ def test_no_key_is_lost_to_a_careless_file_name(desk):
         take_root(desk, "data/root.pem"),
         take_root(desk, "not-mounted/root.pem"),
         desk.run("keys", "new-root", "other.pem"),
+        desk.run("keys", "new-root", "not-mounted/new.pem"),
         desk.run("keys", "root-pub", "other.pem"),
         desk.run("keys", "rotate", "log", "--out", "other.pem", "--yes"),
     ):

@@ -151,3 +151,15 @@ def test_a_restored_database_gets_back_the_trust_that_devices_hold(desk):
     assert desk.trust() == held
     desk.roll_out(fleet, "1")
     assert desk.verify()["verified"]
+
+
+def test_since_names_the_releases_before_it_asks_and_is_never_past_the_log(desk):
+    desk.publish()
+    second = desk.publish(version="2")
+    revoke = "keys", "revoke", desk.key("release"), "--since"
+
+    dated = desk.run(*revoke, "20270301", "--yes")
+    assert (dated.status, "2027-03-01" in dated.err, desk.trust().version) == (2, True, 1)
+    asked = desk.run(*revoke, second["log_index"]).err
+    assert "gesture@2" in asked and "gesture@1" not in asked
+    assert "No release" in desk.run(*revoke, "2999-01-01").err

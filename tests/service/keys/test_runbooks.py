@@ -110,6 +110,6 @@ def test_lost_online_keys(desk, fleet, monkeypatch):
     (desk.server.settings.keys / "log").mkdir()
     shutil.copy(desk.root_pub, desk.server.settings.keys / "log")
     with monkeypatch.context() as ailing:  # a real coordinator's other duties go on while this one fails
-        ailing.delitem(coordinator.DUTIES, sequencer.step)
+        ailing.setattr(coordinator, "DUTIES", [duty for duty in coordinator.DUTIES if duty != sequencer.step])
         follow(desk, "Lost keys")
     assert still_updates(desk, fleet)
