@@ -46,7 +46,10 @@ def take(server: Server, message: Message) -> None:
 def listen(server: Server) -> None:
     """An answer that is lost here is only late: its job is still owed, and is sent again."""
     for message in server.broker.receive(timeout=0.5):
-        take(server, message)
+        try:
+            take(server, message)
+        except Exception:  # the answers behind it, heartbeats among them, still count
+            log.exception("A %s could not be taken", type(message).__name__)
 
 
 def run(server: Server, stop: threading.Event) -> None:

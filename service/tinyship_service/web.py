@@ -4,10 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.requests import ClientDisconnect
 
 from tinyship_service import limits
 from tinyship_service.auth import tokens
 from tinyship_service.auth.roles import Caller, Role
+from tinyship_service.errors import Invalid
 from tinyship_service.server import Server
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `tinyship token create`.")
@@ -50,4 +52,7 @@ Admin = Annotated[Caller, _needs(Role.ADMIN)]
 async def upload(request: Request, limit: int) -> bytes:
     """The body of a request whose caller is already known."""
     limits.allow_body(request.scope, limit)
-    return await request.body()
+    try:
+        return await request.body()
+    except ClientDisconnect:  # no fault of the server's, so no traceback in its log
+        raise Invalid("The upload broke off. Send it again.") from None

@@ -79,9 +79,7 @@ def waiting(session: Session, job: JobRow, now: float) -> tuple[str, bool]:
             f"No worker has the {job.runtime} runtime, so nothing can be signed. Start a worker on Linux "
             "x86-64, publish for a `litert` profile, or only check the file with `tinyship check --static`."
         ), True
-    if job.trouble:
-        return f"A worker could not run the smoke test, and will try again: {job.trouble}", False
-    return "The smoke test is queued or running.", False
+    return job.trouble or "The smoke test is queued or running.", False
 
 
 def send_again(server: Server) -> None:

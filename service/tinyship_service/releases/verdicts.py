@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from tinyship_gate.contract import contract_findings, in_force
 from tinyship_gate.findings import Finding, error, note
@@ -14,7 +14,7 @@ from tinyship_protocol.self_test import SelfTest
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.database import Transaction
-from tinyship_service.errors import Conflict
+from tinyship_service.errors import Conflict, ServiceError
 from tinyship_service.keys import sealing, trust
 from tinyship_service.releases import catalog, jobs, profiles, transfers
 from tinyship_service.releases.tables import JobRow, ReleaseRow, Status
@@ -29,6 +29,17 @@ def record_about(tx: Transaction, event: Event, release: ReleaseRow, **fields: A
 
 
 def take(server: Server, result: SmokeResult) -> None:
+    """If a key or the log is out of order, the job stays owed, and says why to whoever waits for it."""
+    try:
+        _take(server, result)
+    except ServiceError as refusal:
+        with server.write(COORDINATOR) as tx:
+            trouble = f"The coordinator cannot sign it, and will try again: {refusal}"
+            tx.execute(update(JobRow).filter_by(id=result.id).values(trouble=trouble))
+        raise
+
+
+def _take(server: Server, result: SmokeResult) -> None:
     with server.write(COORDINATOR) as tx:
         tx.lock("keys")
         tx.lock("releases")
@@ -62,7 +73,7 @@ def take_failure(server: Server, failure: JobFailed) -> None:
     with server.write(COORDINATOR) as tx:
         tx.lock("releases")
         if owed := tx.get(JobRow, failure.id):
-            owed.trouble = failure.reason
+            owed.trouble = f"A worker could not run the smoke test, and will try again: {failure.reason}"
             if owed.release_id is not None:
                 with suppress(BlobError):  # the store is out of reach, which passes
                     stored_bytes(server, tx, tx.get_one(ReleaseRow, owed.release_id))

@@ -8,10 +8,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import needs
 from tests.service.bench import Bench
+from tinyship_service import coordinator
 from tinyship_service.errors import Unavailable
 from tinyship_service.keys import files
 from tinyship_service.keys.roles import Role
 from tinyship_service.keys.settings import KeySettings
+from tinyship_service.keys.setup import warnings
+from tinyship_worker.jobs import WorkerAlive
 
 SOFTHSM = Path("/usr/lib/softhsm/libsofthsm2.so")
 
@@ -56,6 +59,9 @@ def test_a_passphrase_encrypts_every_key(tmp_path, monkeypatch):
         monkeypatch.setenv("TINYSHIP_KEY_PASSPHRASE", "battery staple")
         with pytest.raises(Unavailable, match="TINYSHIP_KEY_PASSPHRASE") as refusal:
             bench.publish(version="2")
+        coordinator.take(bench.server, WorkerAlive(worker="w", runtimes=["tflm"], jobs=[], full=False))
+        assert "TINYSHIP_KEY_PASSPHRASE" in bench.call("GET", "/releases/2")["waiting"]
+        assert sum("TINYSHIP_KEY_PASSPHRASE" in warning for warning in warnings(bench.server)) == 3
     assert "battery" not in str(refusal.value)
 
 

@@ -64,3 +64,14 @@ def test_trouble_on_a_worker_is_shown_and_is_no_verdict(bench):
     shown = bench.call("GET", f"/releases/{release['id']}")
     assert shown["status"] == "checking"
     assert "out of disk" in shown["waiting"]
+
+
+def test_an_answer_that_cannot_be_taken_costs_no_other_answer(bench, monkeypatch):
+    ids = [bench.upload(version=version).json()["id"] for version in "12"]
+    first, second = map(bench.answer, bench.owed())
+    answers = [first.model_copy(update={"self_test": "00"}), second]
+    monkeypatch.setattr(bench.server.broker, "receive", lambda timeout: answers)
+
+    coordinator.listen(bench.server)
+
+    assert [bench.call("GET", f"/releases/{n}")["status"] for n in ids] == ["checking", "signed"]

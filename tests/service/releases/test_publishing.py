@@ -138,3 +138,24 @@ def test_listing_pages_newest_first(bench):
     second = bench.call("GET", "/releases", params={"limit": 2, "after": first["next"]})
     assert [release["version"] for release in first["items"] + second["items"]] == ["c", "b", "a"]
     assert second["next"] is None
+
+
+def test_upload_that_breaks_off_is_refused_and_leaves_nothing(bench):
+    sent = []
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    request = {
+        "type": "http",
+        "method": "POST",
+        "path": "/api/v1/releases",
+        "query_string": b"model=m&version=1",
+    }
+    headers = [(b"authorization", f"Bearer {bench.token}".encode())]
+    bench.api.portal.call(bench.app, request | {"headers": headers}, receive, send)
+
+    assert (sent[0]["status"], bench.call("GET", "/releases")["items"]) == (400, [])
