@@ -3,8 +3,10 @@
 import asyncio
 import hashlib
 import json
+import time
+from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from tinyship_service.audit import search
 from tinyship_service.audit.events import Event
@@ -21,19 +23,26 @@ EVENTS = [
 ]
 RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600, 24 * 3600)
 LEASE_SECONDS = 6 * sending.SECONDS  # after which another coordinator may send it
+BATCH = 100
+
+Claim = tuple[WebhookRow, Sequence[DeliveryRow]]
 
 
 def step(server: Server) -> None:
-    while _has_work(server):
-        with server.write(COORDINATOR) as tx:
-            claimed = _claim(tx)
-        troubles = asyncio.run(_send_all(server, claimed))
-        with server.write(COORDINATOR) as tx:
-            tx.lock("webhooks")
-            for (_, delivery), trouble in zip(claimed, troubles, strict=True):
+    """One round, in which each receiver goes at its own pace: one that hangs costs the others one time-out."""
+    if not _has_work(server):
+        return
+    with server.write(COORDINATOR) as tx:
+        claims = _claim(tx)
+    outcomes = asyncio.run(_send_all(server, claims))
+    with server.write(COORDINATOR) as tx:
+        tx.lock("webhooks")
+        for (_, deliveries), troubles in zip(claims, outcomes, strict=True):
+            for delivery, trouble in zip(deliveries, troubles, strict=False):
                 _settle(tx, delivery, trouble)
-        if all(troubles):
-            return
+            for untried in deliveries[len(troubles) :]:
+                same = update(DeliveryRow).filter_by(webhook=untried.webhook, log_index=untried.log_index)
+                tx.execute(same.values(due_at=tx.now))
 
 
 def message(entry: search.Entry) -> str:
@@ -51,11 +60,11 @@ def _has_work(server: Server) -> bool:
         return any(session.scalar(query.limit(1)) for query in (behind, due))
 
 
-def _claim(tx: Transaction) -> list[tuple[WebhookRow, DeliveryRow]]:
-    """Each receiver's oldest message that is due. So one that is refused holds up none after it."""
+def _claim(tx: Transaction) -> list[Claim]:
+    """Each receiver's oldest messages that are due. So one that is refused holds up none after it."""
     tx.lock("webhooks")
     size = search.size(tx)
-    claimed = []
+    claims: list[Claim] = []
     for hook in tx.scalars(select(WebhookRow)).all():
         while news := search.after(tx, hook.log_size - 1, EVENTS):
             tx.add_all(
@@ -65,14 +74,24 @@ def _claim(tx: Transaction) -> list[tuple[WebhookRow, DeliveryRow]]:
             hook.log_size = news[-1].index + 1
         hook.log_size = max(hook.log_size, size)
         due = select(DeliveryRow).filter_by(webhook=hook.name).where(DeliveryRow.due_at <= tx.now)
-        if delivery := tx.scalar(due.order_by(DeliveryRow.log_index).limit(1)):
+        deliveries = tx.scalars(due.order_by(DeliveryRow.log_index).limit(BATCH)).all()
+        for delivery in deliveries:
             delivery.due_at = tx.now + LEASE_SECONDS
-            claimed.append((hook, delivery))
-    return claimed
+        claims.append((hook, deliveries))
+    return claims
 
 
-async def _send_all(server: Server, claimed: list[tuple[WebhookRow, DeliveryRow]]) -> list[str | None]:
-    async def trouble(hook: WebhookRow, delivery: DeliveryRow) -> str | None:
+async def _send_all(server: Server, claims: list[Claim]) -> list[list[str | None]]:
+    return await asyncio.gather(*(_send_in_order(server, *claim) for claim in claims))
+
+
+async def _send_in_order(
+    server: Server, hook: WebhookRow, deliveries: Sequence[DeliveryRow]
+) -> list[str | None]:
+    """The trouble with each that was tried, up to the first failure or the end of the round."""
+    troubles: list[str | None] = []
+    deadline = time.monotonic() + sending.SECONDS
+    for delivery in deliveries:
         body = delivery.body.encode()
         # Not the log index, which a restore from backup hands out again.
         message_id = f"msg_{hashlib.sha256(body).hexdigest()[:32]}"
@@ -80,10 +99,11 @@ async def _send_all(server: Server, claimed: list[tuple[WebhookRow, DeliveryRow]
         try:
             await sending.post(hook.url, headers, body, server.settings.private_webhooks)
         except sending.Undeliverable as cause:
-            return str(cause)
-        return None
-
-    return await asyncio.gather(*(trouble(*pair) for pair in claimed))
+            return [*troubles, str(cause)]
+        troubles.append(None)
+        if time.monotonic() > deadline:
+            break
+    return troubles
 
 
 def _settle(tx: Transaction, sent: DeliveryRow, trouble: str | None) -> None:

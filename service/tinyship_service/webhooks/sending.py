@@ -22,7 +22,8 @@ def is_public(text: str) -> bool:
     if isinstance(address, IPv6Address):  # an IPv4 address may travel inside it
         translated = ip_address(address.packed[-4:]) if address in _NAT64 else None
         address = address.ipv4_mapped or address.sixtofour or translated or address
-    return address.is_global and not address.is_multicast
+    site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or site_local)
 
 
 def addresses(url: httpx2.URL, allow_private: bool) -> list[str]:

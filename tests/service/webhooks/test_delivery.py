@@ -1,5 +1,6 @@
 import json
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -70,6 +71,17 @@ def test_refused_message_is_retried_under_its_id_and_holds_up_no_other(bench, re
     assert (listed["waiting"], listed["trouble"]) == (0, None)
 
 
+def test_receiver_that_fails_is_tried_once_a_round_and_slows_no_other(bench, receiver, hook):
+    bench.call("POST", "/webhooks", json={"name": "down", "url": f"{receiver.url}/down"})
+    receiver.status = lambda message: 500 if receiver.calls[-1][0].endswith("down") else 200
+    for _ in range(5):
+        bench.publish(HYBRID)
+    bench.step()
+
+    assert Counter(path for path, *_ in receiver.calls) == {"/hidden-path": 5, "/hidden-path/down": 1}
+    assert [listed["waiting"] for listed in bench.call("GET", "/webhooks")] == [0, 5]
+
+
 def test_redirect_is_not_followed_and_the_message_is_given_up_in_the_end(bench, receiver, hook):
     receiver.status = lambda message: 307
     bench.publish(HYBRID)
@@ -120,6 +132,9 @@ def test_removed_webhook_gets_nothing_and_its_path_is_not_in_the_log(bench, rece
         "::1",
         "fd00::1",
         "fe80::1",
+        "fec0::1",
+        "::10.1.2.3",
+        "64:ff9b:1::a01:203",
         "::ffff:10.1.2.3",
         "64:ff9b::a01:203",
         "2002:a01:203::1",
