@@ -1,5 +1,6 @@
 """Exports and bundles on disk. An export answers the same questions as a server's client."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -55,6 +56,16 @@ class ExportedLog:
     def uploads(self) -> Iterator[Json]:
         with self._reader() as reader:
             yield from (e["details"] for _, e in reader.entries() if e["event"] == Event.RELEASE_UPLOADED)
+
+    def keep_unless_in(self, newer: Path) -> Path | None:
+        """Move this file aside, and say where, if it has entries that the newer export lacks."""
+        with _lines(newer) as new, _lines(self._path) as old:
+            if export.replaces(new, old):
+                return None
+        path = self._path.resolve()
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return path.replace(path.with_stem(f"{path.stem}-kept-{digest[:12]}"))
 
     @contextmanager
     def _reader(self) -> Iterator[export.Reader]:

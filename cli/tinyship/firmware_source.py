@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from tinyship_gate.reader import read
 from tinyship_gate.report import Report
 from tinyship_gate.resolver import resolver_calls
 from tinyship_protocol import bundle, verify
@@ -20,10 +21,16 @@ def files(packed: bytes, output: Path) -> dict[Path, bytes]:
     if source.suffix not in (".c", ".cc", ".cpp", ".cxx"):
         source = source.with_name(source.name.removesuffix(".h") + ".c")
     header = source.with_suffix(".h")
+    model, report = members[bundle.MODEL], Report.model_validate_json(members[bundle.REPORT])
     return {
-        source: _array(name, members[bundle.MODEL], header.name).encode(),
-        header: _header(name, release, Report.model_validate_json(members[bundle.REPORT])).encode(),
+        source: _array(name, model, header.name).encode(),
+        header: _header(name, release, report, _count_variables(model)).encode(),
     }
+
+
+def _count_variables(model: bytes) -> int:
+    handles = (op.options for op in read(model).operators if op.name == "VAR_HANDLE" and not op.custom)
+    return len({(handle["container"], handle["shared_name"]) for handle in handles})
 
 
 def _array(name: str, model: bytes, header: str) -> str:
@@ -43,7 +50,7 @@ alignas(16) const unsigned char {name}_model[{name.upper()}_MODEL_SIZE] = {{
 """
 
 
-def _header(name: str, release: Release, report: Report) -> str:
+def _header(name: str, release: Release, report: Report, variables: int) -> str:
     macro = name.upper()
     calls = resolver_calls(report.summary.operators if report.summary else ())
     lines = "".join(f"    TF_LITE_ENSURE_STATUS((resolver).{call}); \\\n" for call in calls)
@@ -63,6 +70,9 @@ def _header(name: str, release: Release, report: Report) -> str:
 #define {macro}_MODEL_SIZE {release.size}
 
 {arena}
+
+/* A model that keeps state in variables loads only with a MicroResourceVariables of this many. */
+#define {macro}_VARIABLE_COUNT {variables}
 
 /* In a function that returns TfLiteStatus, on a MicroMutableOpResolver<{macro}_OPERATOR_COUNT>. */
 #define {macro}_OPERATOR_COUNT {len(calls)}

@@ -58,11 +58,19 @@ class AuditClient(Connection):
         return dict(self.request("GET", "/audit/consistency", {"old_size": old_size, "size": size}))
 
     def export_audit(self, file: str | os.PathLike[str]) -> Json:
-        """Write the whole log, and return the checkpoint that ends it."""
-        head = self.checkpoint()
-        with saving(Path(file)) as out, self.stream("GET", "/audit/export", {"size": head["size"]}) as export:
+        """Write the whole log, and return the checkpoint that ends it.
+
+        An earlier export in its place that the log does not begin with is evidence: it moves to `kept`.
+        """
+        from tinyship.exported import ExportedLog
+
+        head, path, kept = self.checkpoint(), Path(file), None
+        with saving(path) as out, self.stream("GET", "/audit/export", {"size": head["size"]}) as export:
             out.writelines(export.iter_bytes())
-        return head
+            out.flush()
+            if path.is_file():
+                kept = ExportedLog(path).keep_unless_in(Path(out.name))
+        return head | {"kept": kept and str(kept)}
 
     def release_bundle(self, release_id: int) -> bytes:
         with self.stream("GET", f"/audit/bundles/{segment(release_id)}") as response:

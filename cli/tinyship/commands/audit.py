@@ -153,6 +153,11 @@ def export_log(file: Path) -> None:
     """Write the whole log to a file that verifies with no server."""
     head = client().export_audit(file)
     emit(head | {"file": str(file)}, f"Wrote {head['size']:,} entries to {file}. Root hash: {head['root']}")
+    if head["kept"]:
+        note(
+            f"Warning: The log does not begin with the export that was there, which is now {head['kept']}. "
+            "Give that to `tinyship audit verify --since` to see where they part."
+        )
 
 
 @command.command()

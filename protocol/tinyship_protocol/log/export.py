@@ -41,7 +41,8 @@ class Reader:
         header = _HEADER.fullmatch(next(self._lines, b"").removeprefix(codecs.BOM_UTF8).strip())
         if not header:
             raise LogError(
-                "It does not begin like a file from `tinyship audit export`, which is plain ASCII."
+                "It does not begin like a file from `tinyship audit export`. Its exact bytes are signed, "
+                "so it must not be reformatted, compressed or saved in another encoding."
             )
         if int(header[1]) != VERSION:
             raise LogError(f"It is an export of format {int(header[1])}. Read it with a newer tinyship.")
@@ -59,6 +60,19 @@ class Reader:
         for line in self:
             if not isinstance(line, str):
                 yield line[0], decode(line[0], line[2])
+
+
+def replaces(lines: Iterable[bytes], earlier: Iterable[bytes]) -> bool:
+    """Whether no entry is lost if these lines take the place of the earlier ones, which may be any file."""
+    try:
+        old = Reader(earlier)
+    except LogError:
+        return True
+    try:
+        new = (line for line in Reader(lines) if not isinstance(line, str))
+        return all(isinstance(line, str) or line == next(new, None) for line in old)
+    except LogError:
+        return False
 
 
 def decode(index: int, entry: bytes) -> entries.Entry:

@@ -13,8 +13,10 @@ from tinyship_protocol.documents import Release, Trust
 from tinyship_protocol.failures import ProtocolError
 from tinyship_protocol.log import LogError, checkpoint, entries, model_signature
 from tinyship_protocol.log.entries import Event
-from tinyship_protocol.log.roots import Chain, Roots
+from tinyship_protocol.log.roots import Chain, Roots, public_pem
 from tinyship_protocol.verify import Opened
+
+RELEASE_KEY = "release-key.pub"  # the bundle's member that OpenSSF tools verify with
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +111,7 @@ def verify_bundle(data: bytes, roots: Roots) -> SignedRelease:
         members = bundle.unpack(data)
     except ProtocolError as error:
         raise LogError(f"It is {error}.") from None
-    if lacking := {bundle.REPORT, bundle.PROOF, bundle.MODEL_SIGNATURE} - members.keys():
+    if lacking := {bundle.REPORT, bundle.PROOF, bundle.MODEL_SIGNATURE, RELEASE_KEY} - members.keys():
         raise LogError(f"The bundle lacks {', '.join(sorted(lacking))}.")
     # 1. The trust chain hangs from the root file.
     chain = Chain()
@@ -122,6 +124,8 @@ def verify_bundle(data: bytes, roots: Roots) -> SignedRelease:
     if sha256(members[bundle.MODEL]).digest() != release.sha256:
         raise LogError(f"{bundle.MODEL} is not the model that was signed.")
     model_signature.verify(members[bundle.MODEL_SIGNATURE], release.sha256, chain.newest.release_keys)
+    if members[RELEASE_KEY] not in map(public_pem, chain.newest.release_keys):
+        raise LogError(f"{RELEASE_KEY} is not the key that the trust document names.")
     # 3. They passed the gate.
     if sha256(members[bundle.REPORT]).digest() != release.report_sha256:
         raise LogError(f"{bundle.REPORT} is not the report that the release names.")

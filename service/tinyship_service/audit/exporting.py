@@ -8,6 +8,7 @@ from tinyship_protocol import bundle
 from tinyship_protocol.cose import key_id
 from tinyship_protocol.log import export
 from tinyship_protocol.log.roots import public_pem
+from tinyship_protocol.log.signatures import RELEASE_KEY
 from tinyship_protocol.log.tree import HASH_BYTES
 from tinyship_service.audit import proofs
 from tinyship_service.audit.tables import CheckpointRow, EntryRow
@@ -20,7 +21,6 @@ from tinyship_worker.blobs import BlobError
 
 # A checkpoint is exported for each run of this many entries, to narrow down where a forgery is.
 CHUNK = 1000
-RELEASE_KEY = "release-key.pub"
 
 _ROWS = select(EntryRow.position, func.substr(EntryRow.hashes, 1, HASH_BYTES), EntryRow.entry).order_by(
     EntryRow.position

@@ -9,6 +9,7 @@ from tests import needs
 from tests.service.bench import HYBRID, V1, V2
 from tests.service.desk import on_both_databases
 from tinyship_protocol import bundle
+from tinyship_protocol.log import signatures
 
 FIRMWARE = """
 #include <stdint.h>
@@ -55,6 +56,7 @@ def test_each_part_of_a_bundle_is_checked(desk):
     desk.publish(V2, version="2")
     file, other = exported(desk), bundle.unpack(exported(desk, "2").read_bytes())
     members = bundle.unpack(file.read_bytes())
+    other[signatures.RELEASE_KEY] = desk.root_pub.read_bytes()
     assert (members[bundle.MODEL], json.loads(members[bundle.REPORT])) == (V1, release["report"])
     assert desk.verify(file)["index"] == release["log_index"]
     for name, named in {
@@ -63,6 +65,7 @@ def test_each_part_of_a_bundle_is_checked(desk):
         bundle.REPORT: "not the report",
         bundle.PROOF: "not the signing",
         bundle.MODEL_SIGNATURE: "OpenSSF",
+        signatures.RELEASE_KEY: "not the key",
     }.items():
         file.write_bytes(bundle.pack(members | {name: other[name]}))
         assert named in desk.verify(file)["error"]
@@ -92,3 +95,10 @@ def test_the_c_array_compiles_to_the_aligned_model(desk, compiler, standard):
     done = subprocess.run(["./firmware"], capture_output=True, check=True)
     assert done.stdout == V1
     assert done.stderr.decode().split() == [*methods, str(len(methods)), str(report["smoke"]["arena"])]
+
+
+def test_the_header_counts_the_variables_that_the_interpreter_must_make_room_for(desk):
+    model = (needs.shared() / "models/good/okay_nabu.tflite").read_bytes()
+    desk.publish(model, model="wakeword")
+    desk.json("release", "export", "wakeword@1", "--format", "c")
+    assert "#define WAKEWORD_VARIABLE_COUNT 6\n" in (desk.folder / "wakeword_model.h").read_text()

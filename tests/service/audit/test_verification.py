@@ -162,3 +162,17 @@ def test_releases_that_were_approved_without_being_run_are_listed(desk):
     misbehave(desk, approver=True, version="2", self_test=None)
     done = desk.run("audit", "verify", desk.export(), "--root", desk.root_pub)
     assert (done.status, "Approved without being run: gesture@2" in done.out) == (0, True)
+
+
+def test_an_export_never_destroys_one_that_the_log_has_left(desk):
+    desk.back_up()
+    desk.export()
+    desk.label("only-before")
+    assert desk.json("audit", "export", "log.jsonl")["kept"] is None
+    evidence = (desk.folder / "log.jsonl").read_bytes()
+    desk.restore()
+
+    kept = desk.folder / desk.json("audit", "export", "log.jsonl")["kept"]
+
+    assert kept.read_bytes() == evidence
+    assert "rewound" in desk.verify("log.jsonl", "--since", kept)["error"]
