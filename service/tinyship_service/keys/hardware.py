@@ -14,11 +14,13 @@ from pydantic import SecretStr
 from tinyship_protocol.cose import Signer, key_id
 from tinyship_service.errors import Unavailable
 from tinyship_service.keys.roles import Role
+from tinyship_service.keys.settings import WrongPin
 
 _ED25519, _P256 = "1.3.101.112", "1.2.840.10045.3.1.7"
 
 # A process logs in to a token once, and a session does one thing at a time.
 _sessions: dict["Token", pkcs11.Session] = {}
+_refused: set["Token"] = set()
 _turn = threading.Lock()
 
 
@@ -55,8 +57,7 @@ class Token:
         with _turn:
             try:
                 if self not in _sessions:
-                    token = pkcs11.lib(self.module).get_token(token_label=self.label)
-                    _sessions[self] = token.open(rw=True, user_pin=self.pin.get_secret_value())
+                    _sessions[self] = self._log_in()
                 yield _sessions[self]
             except exceptions.PKCS11Error as error:
                 if broken := _sessions.pop(self, None):  # the token may be back by the next try
@@ -66,6 +67,17 @@ class Token:
                     f"The PKCS#11 token {self.label!r} cannot be used ({error!r}). "
                     "Check TINYSHIP_PKCS11_MODULE, TINYSHIP_PKCS11_TOKEN and TINYSHIP_PKCS11_PIN."
                 ) from None
+
+    def _log_in(self) -> pkcs11.Session:
+        if self not in _refused:
+            token = pkcs11.lib(self.module).get_token(token_label=self.label)
+            with suppress(exceptions.PinIncorrect):
+                return token.open(rw=True, user_pin=self.pin.get_secret_value())
+            _refused.add(self)
+        raise WrongPin(
+            f"The PKCS#11 token {self.label!r} refused TINYSHIP_PKCS11_PIN. Correct it and start again: "
+            "a token locks itself after a few wrong PINs."
+        )
 
 
 @dataclass(frozen=True)

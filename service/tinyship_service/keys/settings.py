@@ -10,6 +10,10 @@ from tinyship_service.errors import Unavailable
 from tinyship_service.keys.roles import Role
 
 
+class WrongPin(Unavailable):
+    """A token locks itself after a few, so this is never tried again."""
+
+
 class KeyStore(Protocol):
     def create(self, role: Role) -> Signer: ...
 

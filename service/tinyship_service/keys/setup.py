@@ -19,7 +19,7 @@ from tinyship_service.database import Transaction
 from tinyship_service.errors import Conflict, Unavailable
 from tinyship_service.keys import files, keyring, rotation, trust
 from tinyship_service.keys.roles import ONLINE, Role
-from tinyship_service.keys.settings import KeySettings
+from tinyship_service.keys.settings import KeySettings, WrongPin
 from tinyship_service.keys.tables import KeyRow
 from tinyship_service.server import Server
 
@@ -111,16 +111,19 @@ def take_root(
 
 
 def warnings(server: Server) -> Iterator[str]:
-    """For `serve`. A key that it cannot use does not stop it, since only a running server can replace one."""
+    """For `serve`. A missing key does not stop it, since only a running server can replace one."""
     if root_file(server):
+        data = shlex.quote(str(server.settings.data))
         yield (
             "The root key is still on this server, so whoever breaks in here owns the fleet for good. "
-            f"Take it off with `tinyship keys take-root FILE --data {shlex.quote(str(server.settings.data))}`."
+            f"Take it off with `tinyship keys take-root FILE --data {data}`."
         )
     with server.read() as session:
         current = trust.current(session).document
     for role in ONLINE:
         try:
             keyring.signer(server, current, role)
+        except WrongPin:
+            raise  # each process that was started would use up another try
         except Unavailable as trouble:
             yield f"The {role} key cannot sign. {trouble}"

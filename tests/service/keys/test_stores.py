@@ -2,7 +2,9 @@ import logging
 import stat
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
+import pkcs11
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -93,3 +95,22 @@ def test_a_token_that_cannot_be_used_names_its_settings(softhsm, monkeypatch, wr
     with pytest.raises(Unavailable, match="TINYSHIP_PKCS11_PIN") as refusal:
         KeySettings().token().create(Role.LOG)
     assert "246810" not in str(refusal.value)
+
+
+def test_a_wrong_pin_is_tried_once_since_more_would_lock_the_token(tmp_path, softhsm, monkeypatch):
+    use(monkeypatch, softhsm)
+    logins = []
+
+    def refuse(**credentials):
+        logins.append(credentials)
+        raise pkcs11.PinIncorrect
+
+    with Bench(tmp_path) as bench:
+        # SoftHSM counts no wrong PINs, and does not look at one while this process is logged in.
+        library = SimpleNamespace(get_token=lambda token_label: SimpleNamespace(open=refuse))
+        monkeypatch.setattr(pkcs11, "lib", lambda module: library)
+        monkeypatch.setenv("TINYSHIP_PKCS11_PIN", "mistyped")
+        for _ in range(2):
+            with pytest.raises(Unavailable, match="TINYSHIP_PKCS11_PIN"):
+                list(warnings(bench.server))
+    assert len(logins) == 1
