@@ -152,7 +152,11 @@ def _hashes(subject: str, source: "ExportedLog | Client") -> list[str]:
 def export_log(file: Path) -> None:
     """Write the whole log to a file that verifies with no server."""
     head = client().export_audit(file)
-    emit(head | {"file": str(file)}, f"Wrote {head['size']:,} entries to {file}. Root hash: {head['root']}")
+    summary = f"Wrote {head['size']:,} entries to {file}. Root hash: {head['root']}"
+    if file.is_file() or as_json():
+        emit(head | {"file": str(file)}, summary)
+    else:  # it may be /dev/stdout, where one more line would spoil the export
+        note(summary)
     if head["kept"]:
         note(
             f"Warning: The log does not begin with the export that was there, which is now {head['kept']}. "

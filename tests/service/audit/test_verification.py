@@ -176,3 +176,8 @@ def test_an_export_never_destroys_one_that_the_log_has_left(desk):
 
     assert kept.read_bytes() == evidence
     assert "rewound" in desk.verify("log.jsonl", "--since", kept)["error"]
+
+
+def test_an_export_into_a_pipe_leaves_standard_output_to_it(desk):
+    done = desk.run("audit", "export", "/dev/null")
+    assert (done.status, done.out, "Wrote" in done.err) == (0, "", True)
