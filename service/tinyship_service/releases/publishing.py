@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 from sqlalchemy.orm import Session
-from tinyship_worker.jobs import Evaluation, SmokeJob
 
 from tinyship_gate import static
 from tinyship_gate.profile import Profile
@@ -18,6 +17,7 @@ from tinyship_service.releases import catalog, jobs, profiles, verdicts
 from tinyship_service.releases.tables import EvaluationRow, ReleaseRow, Status
 from tinyship_service.server import Server
 from tinyship_service.shapes import Ask, Name, Version
+from tinyship_worker.jobs import Evaluation, SmokeJob
 
 Pair = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f=]{1,64}=[^\x00-\x1f\x7f]{0,500}$")]
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
-from tinyship_gate.evaluation import MAX_EVALUATION_BYTES
 
+from tinyship_gate.evaluation import MAX_EVALUATION_BYTES
 from tinyship_gate.limits import MAX_PROFILE_BYTES
 from tinyship_gate.profile import Profile
 from tinyship_service.releases import catalog, profiles, publishing, standards, verdicts

@@ -68,8 +68,8 @@ def set_profile(server: Server, actor: str, toml: bytes) -> ProfileChange:
         old = profiles.get(tx, profile.name) if tx.get(ProfileRow, profile.name) else None
         if old and old.runtime != profile.runtime:
             raise Conflict(
-                f"Profile {old.name} is for the {old.runtime} runtime, which its devices and releases rely on. "
-                f'Give the new one another name, and add replaces = ["{old.name}"].'
+                f"Profile {old.name} is for the {old.runtime} runtime, which its devices and releases "
+                f'rely on. Give the new one another name, and add replaces = ["{old.name}"].'
             )
         releases = select(ReleaseRow).filter_by(profile=profile.name).order_by(ReleaseRow.id)
         if profile != old:

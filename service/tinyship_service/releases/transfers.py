@@ -5,7 +5,6 @@ from collections import Counter
 from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
-from tinyship_worker.jobs import DeltaJob, DeltaResult
 
 from tinyship_service.database import Transaction
 from tinyship_service.fleet import inventory
@@ -14,6 +13,7 @@ from tinyship_service.releases.tables import JobRow, ReleaseRow, TransferRow
 from tinyship_service.rollouts import wanted
 from tinyship_service.server import COORDINATOR, Server
 from tinyship_service.shapes import View
+from tinyship_worker.jobs import DeltaJob, DeltaResult
 
 NO_BASE = ""
 MAX_BASES = 32  # devices on a rarer release than these fetch the compressed model

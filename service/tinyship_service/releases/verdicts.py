@@ -120,7 +120,8 @@ def sign_approved(server: Server) -> None:
             finding = note(
                 "approved-unrun",
                 ", ".join(release.unrunnable),
-                f"The model was not run, since no worker has this operator. {release.approved_by} approved it.",
+                f"The model was not run, since no worker has this operator. "
+                f"{release.approved_by} approved it.",
                 "Roll it out in stages, and give the application a health check.",
             )
             _sign(server, tx, release, _with(catalog.report_of(release), finding), self_test=None, arena=0)

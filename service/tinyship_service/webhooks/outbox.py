@@ -29,7 +29,7 @@ Claim = tuple[WebhookRow, Sequence[DeliveryRow]]
 
 
 def step(server: Server) -> None:
-    """One round, in which each receiver goes at its own pace: one that hangs costs the others one time-out."""
+    """One round. Each receiver goes at its own pace, so one that hangs costs the others one time-out."""
     if not _has_work(server):
         return
     with server.write(COORDINATOR) as tx:
