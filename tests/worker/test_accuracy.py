@@ -166,3 +166,13 @@ def test_a_set_that_does_not_fit_signs_nothing(samples, thresholds, message):
 def test_a_deployed_release_that_cannot_be_scored_does_not_block_its_successor():
     verdict = examine(times(2), npz(x=X, y=Y), unary("LOG", (1, 4)), max_drop=0)
     assert (codes(verdict), codes(verdict, "warning")) == ([], ["accuracy-no-baseline"])
+
+
+def test_real_samples_vouch_for_a_model_that_is_not_finite_on_noise():
+    x, negated = tensor([1, 4]), tensor([1, 4])
+    root = [op("NEG", [x], [negated]), op("SQRT", [negated], [tensor([1, 4])])]
+    assert codes(smoke_test(build(*root), DEFAULT, None)) == ["output-not-finite"]
+    verdict = examine(build(*root), npz(x=-X, y=Y), min_accuracy=1)
+    assert (codes(verdict), verdict.self_test.expectations) == ([], ())
+    root_second = build(op("ABS", [x], [tensor([1, 4])]), *root)
+    assert codes(examine(root_second, npz(x=X, y=Y))) == ["smoke-invoke"]

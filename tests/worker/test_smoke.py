@@ -7,6 +7,7 @@ import tinyship
 from tests import needs
 from tests.gate.builder import build, constant, op, tensor
 from tests.gate.operators.cases import valid_cases
+from tests.gate.operators.cases.custom import detection
 from tests.worker.models import GESTURE, LITERT, codes, endless, unary
 from tinyship_gate.profile import DEFAULT, Profile, Slot
 from tinyship_gate.reader import read
@@ -132,6 +133,43 @@ def test_a_model_for_positive_inputs_passes_with_a_warning(data):
     verdict = smoke(data)
     assert (codes(verdict), codes(verdict, "warning")) == ([], ["input-range"])
     assert verdict.self_test.ranges[0].low > 0
+
+
+def shifted(type, follower):
+    subtract = op("SUB", [tensor([1, 6], type), constant([1], type)], [tensor([1, 6], type)], "Sub")
+    return build(subtract, follower(subtract.outputs[0]))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        shifted("float32", lambda x: op("SQRT", [x], [tensor([1, 6])])),
+        shifted(
+            "int32", lambda i: op("GATHER", [constant([1, 2], "float32"), i], [tensor([1, 6])], "Gather")
+        ),
+    ],
+    ids=["root of pixels", "index from 1"],
+)
+def test_a_model_for_larger_inputs_passes_with_a_warning(data):
+    verdict = smoke(data)
+    assert (codes(verdict), codes(verdict, "warning")[0]) == ([], "input-range")
+
+
+def test_a_fed_slice_stays_within_its_input():
+    verdict = smoke(build(op("SLICE", [tensor([10]), tensor([1], "int32"), constant([4])], [tensor([4])])))
+    assert verdict.findings == []
+    assert (verdict.self_test.ranges[1].low, verdict.self_test.ranges[1].high) == (0, 6)
+
+
+def test_an_input_is_not_taken_for_an_index_because_its_shape_is_one():
+    size = op("SHAPE", [tensor([2])], [tensor([1], "int32")], "Shape", out_type=2)
+    pick = op("GATHER", [constant(np.arange(3), "float32"), *size.outputs], [tensor([1])], "Gather")
+    assert not stimulus.plan(read(build(size, pick)), seed=0).has_indices
+
+
+@pytest.mark.parametrize("profile", [DEFAULT, LITERT], ids=["tflm", "litert"])
+def test_detection_rows_that_were_never_written_are_not_stale_memory(profile):
+    assert codes(smoke(build(detection(nms_score_threshold=0.9)), profile)) == []
 
 
 def test_constant_outputs_are_a_warning():

@@ -55,7 +55,14 @@ def unchecked(why: str) -> Finding:
 
 
 def _score(subject: Subject, samples: EvaluationSet) -> Score:
-    arguments = stimulus.keeps_state(subject.model), samples.inputs, samples.targets, samples.classes
+    all_written = not subject.announced
+    arguments = (
+        stimulus.keeps_state(subject.model),
+        all_written,
+        samples.inputs,
+        samples.targets,
+        samples.classes,
+    )
     outcome = subject.run(scoring.score, subject.roomy_arena, *arguments, cpu_seconds=CPU_SECONDS)
     if outcome.ending == "out of time":
         message = (

@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -70,7 +71,7 @@ def smoke_test(data: bytes, profile: Profile, name: str | None, exam: accuracy.E
     with borrowed(inside.__name__, profile.runtime) as sandbox:
         subject = Subject(sandbox, model, profile.runtime)
         try:
-            test = _examine(subject, profile, verdict)
+            test = _examine(subject, profile, exam is not None, verdict)
             verdict.findings += arena_findings(verdict.smoke, profile, name)
             if exam:
                 _evaluate(subject, exam, verdict)
@@ -82,13 +83,13 @@ def smoke_test(data: bytes, profile: Profile, name: str | None, exam: accuracy.E
     return verdict
 
 
-def _examine(subject: Subject, profile: Profile, verdict: Verdict) -> SelfTest:
+def _examine(subject: Subject, profile: Profile, has_samples: bool, verdict: Verdict) -> SelfTest:
     _require_arrays(subject.model)
     _require_no_chance(subject.model)
     plan = stimulus.plan(subject.model, seed=zlib.crc32(subject.model.data))
 
     # 1. It loads, runs, leaves its own bytes alone, and gives finite outputs.
-    test, first = _first_run(subject, plan, verdict.findings)
+    test, first = _first_run(subject, plan, has_samples, verdict.findings)
     verdict.add(runs=test.runs, stateful=test.stateful)
     if not first.varied:
         message = f"It gave the same outputs for all {test.runs} seeded inputs."
@@ -106,7 +107,7 @@ def _examine(subject: Subject, profile: Profile, verdict: Verdict) -> SelfTest:
     outputs = subject.model.subgraphs[0].outputs
     expected = [
         expectations.expect(sample, outputs[sample[0]].type, sample[0] in plan.decisions)
-        for sample in ([] if plan.ranked else first.samples)
+        for sample in ([] if plan.ranked or first.not_finite else first.samples)
     ]
     test = replace(test, expectations=tuple(expected))
     if profile.runtime == "litert":
@@ -124,33 +125,45 @@ def _evaluate(subject: Subject, exam: accuracy.Exam, verdict: Verdict) -> None:
 
 
 def _first_run(
-    subject: Subject, plan: stimulus.Plan, findings: list[Finding]
+    subject: Subject, plan: stimulus.Plan, has_samples: bool, findings: list[Finding]
 ) -> tuple[SelfTest, Observation]:
+    (_, usual), *narrower = plan.tests.items()
     try:
-        return plan.usual, _sound(subject, plan.usual)
+        return usual, _finite(_observed(subject, usual))
     except Failed as failed:
-        usual = failed.finding
+        fault = failed.finding
     # The inputs may be at fault: a negative number under a root, or an index that is computed with.
-    if usual.code not in ("output-not-finite", "smoke-invoke", *["smoke-crash"] * plan.has_indices):
-        raise Failed(usual)
-    try:
-        observation = _sound(subject, plan.gentle)
-    except Failed:
-        raise Failed(usual) from None
-    message = f"It works on positive inputs and the index 0, but not on all others. {usual.message}"
+    if fault.code not in ("output-not-finite", "smoke-invoke", *["smoke-crash"] * plan.has_indices):
+        raise Failed(fault)
     fix = "Make sure that the application never passes such values, or clamp them in the model."
+    for kind, test in narrower:
+        with suppress(Failed):
+            observation = _finite(_observed(subject, test))
+            message = f"It works on {kind.value}, but not on all others. {fault.message}"
+            findings.append(warning("input-range", "inputs", message, fix))
+            return test, observation
+    if fault.code != "output-not-finite" or not has_samples:
+        raise Failed(fault)
+    message = "Its outputs are not finite on noise, so only the evaluation set vouches for them."
     findings.append(warning("input-range", "inputs", message, fix))
-    return plan.gentle, observation
+    return usual, _observed(subject, usual)
 
 
-def _sound(subject: Subject, test: SelfTest) -> Observation:
+def _observed(subject: Subject, test: SelfTest) -> Observation:
     observation = subject.observe(test)
     if observation.rewritten:
         message = "Running it changed its own bytes, which on a device are in flash."
         fix = "Convert the model again, so that no output, variable or state tensor has constant data."
         raise Failed(error("model-rewritten", "model", message, fix))
+    return observation
+
+
+def _finite(observation: Observation) -> Observation:
     if observation.not_finite:
-        fix = "Look for a division by zero, a root or logarithm of a negative number, or diverged weights."
+        fix = (
+            "Look for a division by zero, a root or logarithm of a negative number, or diverged weights. "
+            "If only real data keeps it finite, give it an evaluation set."
+        )
         where = f"output {observation.not_finite[0]}"
         raise Failed(error("output-not-finite", where, "An output held NaN or infinity.", fix))
     return observation

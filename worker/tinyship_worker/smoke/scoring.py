@@ -20,6 +20,7 @@ def score(
     specimen: Specimen,
     arena: int,
     stateful: bool,
+    all_written: bool,
     inputs: Sequence[Array],
     targets: Array,
     classes: Array | None,
@@ -35,9 +36,9 @@ def score(
             if stateful and number:
                 adapter.destroy()
                 adapter = load(specimen, arena)
-            output = _output(adapter, sample, stateful)
-            if not np.isfinite(output).all():
-                raise ValueError(f"the output for sample {number} of the evaluation set is not finite")
+            output, *others = _outputs(adapter, sample, stateful)
+            if not all(np.isfinite(values).all() for values in (output, *(others if all_written else ()))):
+                raise ValueError(f"an output for sample {number} of the evaluation set is not finite")
             choices[number] = output.argmax() if output.size > 1 else output[0]
             if output.size == target.size:
                 error += float(np.abs(output - target.ravel()).mean())
@@ -53,8 +54,8 @@ def score(
         yield {"score": {"samples": len(targets), "accuracy": accuracy, "error": mean}}
 
 
-def _output(adapter: Adapter, sample: Sequence[Array], stateful: bool) -> Array:
-    """For one sample, flat and in real units. A streaming model's is the last that it gives."""
+def _outputs(adapter: Adapter, sample: Sequence[Array], stateful: bool) -> list[Array]:
+    """For one sample, the first flat and in real units. A streaming model's are the last that it gives."""
     first = adapter.inputs[0]
     batch = first.shape[0] if np.size(sample[0]) < math.prod(first.shape) else 1
     try:
@@ -63,13 +64,14 @@ def _output(adapter: Adapter, sample: Sequence[Array], stateful: bool) -> Array:
         )
     except ValueError as cause:
         raise Mismatch(str(cause)) from None
-    output = np.empty(0)
+    outputs: list[Array] = []
     for step in steps:
         with suppress(NoOutputYet):
-            output = adapter.outputs[0].real(adapter.run(step)[0])
-    if not output.size:
+            outputs = adapter.run(step)
+    if not outputs or not outputs[0].size:
         raise Mismatch("a sample ends before the model gives an output")
-    return output.ravel()[: max(1, output.size // batch)].astype(np.float64)
+    output = adapter.outputs[0].real(outputs[0]).ravel()
+    return [output[: max(1, output.size // batch)].astype(np.float64), *outputs[1:]]
 
 
 def _steps(tensor: TensorInfo, value: Array, stateful: bool) -> list[Array]:

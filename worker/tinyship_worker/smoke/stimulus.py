@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum
 
 from tinyship_device.runtime.self_test import FLOAT_UNIT
 from tinyship_gate.model import INTEGER_RANGES, Model, Operator, Tensor
@@ -18,10 +19,17 @@ _CHOOSE = {"ARG_MAX", "ARG_MIN", "TOPK_V2"}
 _RANK = {"TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 
 
+class Inputs(Enum):
+    """In the order in which they are tried. The later ones suit a root, a logarithm or a computed index."""
+
+    ANY = "inputs across their whole range"
+    POSITIVE = "positive inputs and the index 0"
+    LARGE = "large positive inputs and the index 1"
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
-    usual: SelfTest  # inputs across their whole range; both tests still lack their expectations
-    gentle: SelfTest  # positive ones, for a model that takes a root or a logarithm of its input
+    tests: dict[Inputs, SelfTest]  # still without their expectations
     has_indices: bool
     decisions: frozenset[int]  # the outputs that hold classes or flags
     ranked: bool  # it sorts detections, so that one rounding can reorder every output
@@ -33,22 +41,22 @@ def plan(model: Model, seed: int) -> Plan:
     counts = _index_counts(graph.operators)
     work = (multiply_accumulates(model) or 0) + sum(tensor.elements for tensor in graph.inputs)
     stateful = keeps_state(model)
-    usual, gentle = (
-        SelfTest(
+    tests = {
+        kind: SelfTest(
             seed=seed,
             runs=max(_FEWEST_RUNS, min(_WORK // (work + 1), MAX_RUNS)),
-            ranges=_bounded([_range(tensor, counts.get(tensor), gently) for tensor in graph.inputs]),
+            ranges=_bounded([_range(tensor, counts.get(tensor), kind) for tensor in graph.inputs]),
             expectations=(),
             stateful=stateful,
         )
-        for gently in (False, True)
-    )
+        for kind in Inputs
+    }
     decisions = frozenset(
         output
         for output, tensor in enumerate(graph.outputs)
         if tensor.type == "bool" or (names & _CHOOSE and "int" in tensor.type and not tensor.quantization)
     )
-    return Plan(usual, gentle, any(map(counts.get, graph.inputs)), decisions, bool(names & _RANK))
+    return Plan(tests, any(map(counts.get, graph.inputs)), decisions, bool(names & _RANK))
 
 
 def keeps_state(model: Model) -> bool:
@@ -64,7 +72,7 @@ def _index_counts(operators: list[Operator]) -> dict[Tensor, int]:
     for operator in reversed(operators):
         feeds = [_indexed(operator)]
         later = [counts[output] for output in operator.outputs if output in counts]
-        if later and operator.name not in _CHOOSE:
+        if later and operator.name not in _CHOOSE and operator.name != "SHAPE":
             feeds += [(tensor, min(later)) for tensor in operator.inputs]
         for tensor, count in feeds:
             if tensor:
@@ -80,24 +88,32 @@ def _indexed(operator: Operator) -> tuple[Tensor | None, int]:
             return indices, min(shape[:depth], default=1)
         case "EMBEDDING_LOOKUP", [indices, Tensor(shape=[rows, *_])]:
             return indices, rows
+        case "SLICE", [Tensor(shape=shape), begin, _] if operator.outputs:
+            spare = (whole - part for whole, part in zip(shape, operator.outputs[0].shape, strict=False))
+            return begin, 1 + min(spare, default=0)
     return None, 0
 
 
-def _range(tensor: Tensor, index_count: int | None, gently: bool) -> Range:
+def _range(tensor: Tensor, index_count: int | None, kind: Inputs) -> Range:
     floats = tensor.type not in INTEGER_RANGES and tensor.type != "bool"
     low, high = (-_I32, _I32) if floats else INTEGER_RANGES.get(tensor.type, (0, 1))
     zero, unit = 0, float(FLOAT_UNIT if floats else 1)
     if tensor.quantization and not floats:
         zero, unit = tensor.quantization.zero_points[0], 1 / tensor.quantization.scales[0]
     if index_count is not None:
-        wanted = zero, zero + (0 if gently else math.floor(max(index_count - 1, 0) * unit))
+        one = zero + math.ceil(unit)
+        wanted = [(zero, zero + math.floor(max(index_count - 1, 0) * unit)), (zero, zero), (one, one)]
     elif floats:
-        wanted = FLOAT_UNIT // 16 if gently else -FLOAT_UNIT, FLOAT_UNIT
+        wanted = [
+            (-FLOAT_UNIT, FLOAT_UNIT),
+            (FLOAT_UNIT // 16, FLOAT_UNIT),
+            (128 * FLOAT_UNIT, 255 * FLOAT_UNIT),
+        ]
     elif high == _I32 and not tensor.quantization:
-        wanted = 1, 1 if gently else _SMALL_COUNT
+        wanted = [(1, _SMALL_COUNT), (1, 1), (1, 1)]
     else:
-        wanted = zero + 1 + (high - zero) // 16 if gently else low, high
-    first, last = (max(low, min(end, high)) for end in wanted)
+        wanted = [(low, high), *((zero + 1 + (high - zero) // share, high) for share in (16, 2))]
+    first, last = (max(low, min(end, high)) for end in dict(zip(Inputs, wanted, strict=True))[kind])
     return Range(low=first, high=last)
 
 

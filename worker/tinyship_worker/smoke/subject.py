@@ -41,7 +41,7 @@ class Subject:
         self.layers: tuple[str, ...] = ()
         self._sandbox, self._runtime = sandbox, runtime
         self._specimen = inside.Specimen(model.data, Runtime[runtime.upper()])
-        self._announced = list(undefined.announcements(model.subgraphs[0]))
+        self.announced = list(undefined.announcements(model.subgraphs[0]))
         # Room for every activation at once, scratch buffers beside them, and the interpreter's own records.
         tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
         room = sum(512 + 8 * tensor.size for tensor in tensors) + 2**20
@@ -58,7 +58,7 @@ class Subject:
         return outcome
 
     def observe(self, test: SelfTest, arena: int | None = None, fill: int | None = None) -> Observation:
-        outcome = self.run(inside.observe, test, arena or self.roomy_arena, fill, self._announced)
+        outcome = self.run(inside.observe, test, arena or self.roomy_arena, fill, self.announced)
         return Observation.model_validate(result(outcome, CPU_SECONDS))
 
 
