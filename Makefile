@@ -17,8 +17,8 @@ lint: $(VENV)/test.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/bench.stamp
-	$(BIN)/python -m benchmarks
+bench: $(VENV)/bench.stamp $(VENV)/goosebit.stamp
+	GOOSEBIT_PYTHON=$(abspath $(VENV))/goosebit/bin/python $(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tinyship needs Python 3.11 or newer: make PYTHON=python3.12")'
@@ -27,6 +27,12 @@ $(BIN)/python:
 $(VENV)/product.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing tinyship into $(VENV)"
 	$(INSTALL) --editable .
+	@touch $@
+
+# The peer's dependencies conflict with ours, so it has an environment of its own.
+$(VENV)/goosebit.stamp: | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/goosebit
+	$(VENV)/goosebit/bin/pip install --quiet goosebit==0.2.12 httptools uvloop
 	@touch $@
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
