@@ -9,6 +9,7 @@ from tinyship_gate.operators.rule import Rule, each
 from tinyship_gate.operators.scales import (
     WIDE_MULTIPLIER,
     activation_scale,
+    check_bias,
     misquantized,
     require_multiplier,
     require_quantized,
@@ -40,6 +41,9 @@ def _fully_connected_scales(node: Node) -> None:
     # LiteRT also takes weights with a zero point.
     if not node.tflm:
         require_quantized(node, source, weights, node.output)
+        if bias and weights.quantization:
+            input_scale, output_scale = scale_of(node, source)[0], scale_of(node, node.output)[0]
+            check_bias(node, bias, input_scale, weights.quantization.scales, output_scale)
         return
     weighted(node, source, weights, bias, 0)
     scales = weight_scales(node, weights, 0)

@@ -59,8 +59,8 @@ def _post_process(node: Node) -> None:
             raise Refusal(
                 "operator-output-shape",
                 f"Its {node.name(output)} has shape {list(output.shape)}, but gets {count} values.",
-                "The converter leaves these shapes out, and TFLM cannot resize outputs. Store [1, N, 4], [1, N], "
-                "[1, N] and [1], where N is max_detections, as docs/findings.md shows.",
+                "The converter leaves these shapes out, and TFLM cannot resize outputs. Store [1, N, 4], "
+                "[1, N], [1, N] and [1], where N is max_detections, as docs/findings.md shows.",
             )
 
 

@@ -17,7 +17,7 @@ _FOR_ANY_BATCH |= {"AVERAGE_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "L2_POOL_2
 # LiteRT has kernels that mix the widths of these operators' operands, and that mix even their kinds.
 _ANY_WIDTH = {"ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "FULLY_CONNECTED", "MUL", "SVDF"}
 _ANY_KIND = {"CAST", "DEQUANTIZE", "EMBEDDING_LOOKUP", "SHAPE", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
-_INDEX = {"int32", "int64"}
+_WIDE = {"int32", "int64"}
 
 
 def is_settled_at_load(node: Node, code: str) -> bool:
@@ -32,6 +32,8 @@ def check_types(node: Node) -> None:
     if not rule.types or name in _ANY_KIND:
         return
     found = role_types(node)
+    if "bias" in rule.inputs.names and not _has_widths_for_a_sum(node):
+        raise _no_kernel(node)
     if node.outputs and _kind(node.output.type) == "float":
         for position, role in enumerate(rule.inputs.names):
             if role.endswith(WEIGHT_ROLES) and _kind(found[position]) == "integer":
@@ -43,7 +45,21 @@ def check_types(node: Node) -> None:
         or any(found[a] and found[b] and _kind(found[a]) != _kind(found[b]) for a, b in same_kind)
         or any(found[role] and _kind(found[role]) not in kinds for role, kinds in _lone_roles(rule))
     ):
-        raise Refusal("operator-types", f"LiteRT has no kernel for the types ({spelled_types(node)}).")
+        raise _no_kernel(node)
+
+
+def _no_kernel(node: Node) -> Refusal:
+    return Refusal("operator-types", f"LiteRT has no kernel for the types ({spelled_types(node)}).")
+
+
+def _has_widths_for_a_sum(node: Node) -> bool:
+    """A bias is as wide as the accumulator, and no other quantized operand is."""
+    operands = [*zip(node.rule.inputs.names, node.inputs, strict=False), ("output", node.output)]
+    return not any(
+        tensor.type in (("int8", "uint8") if role == "bias" else _WIDE)
+        for role, tensor in operands
+        if tensor and role != "output_shape"
+    )
 
 
 def _kind(type: str) -> str:
@@ -70,5 +86,5 @@ def _lone_roles(rule: Rule) -> list[tuple[int, set[str]]]:
     return [
         (role, {*map(_kind, types)})
         for role, types in enumerate(columns)
-        if types == {"bool"} or (types & _INDEX and {*map(_kind, types)} == {"integer"})
+        if types == {"bool"} or (types & _WIDE and {*map(_kind, types)} == {"integer"})
     ]

@@ -168,6 +168,13 @@ def test_what_neither_runtime_can_run_is_refused_for_litert_too():
     assert codes(unscaled, LITERT) == {"operator-quantization"}
 
 
+def test_a_bias_that_contradicts_its_layer_is_refused_for_litert_too():
+    rescaled, narrow = layers.dense(), layers.dense()
+    rescaled.inputs[2].scale = (10 * np.array(rescaled.inputs[2].scale)).tolist()
+    narrow.inputs[2].type, narrow.inputs[2].data = "int8", narrow.inputs[2].data.astype("int8")
+    assert (codes(rescaled, LITERT), codes(narrow, LITERT)) == ({"operator-quantization"}, {"operator-types"})
+
+
 def test_a_dynamic_batch_excuses_no_other_dimension_on_litert():
     wider = batched(op("RELU", [activation([1, 8])], [activation([1, 9])]))
     assert codes(wider, LITERT) == {"operator-output-shape"}
