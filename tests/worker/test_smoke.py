@@ -135,6 +135,12 @@ def test_a_model_for_positive_inputs_passes_with_a_warning(data):
     assert verdict.self_test.ranges[0].low > 0
 
 
+def test_the_narrow_inputs_are_probabilities_short_of_certainty():
+    rest = op("SUB", [constant([1], "float32"), tensor([4000])], [tensor([4000])], "Sub")
+    root = op("SQRT", [rest.inputs[1]], [tensor([4000])])
+    assert codes(smoke(build(rest, root, op("LOG", rest.outputs, [tensor([4000])])))) == []
+
+
 def shifted(type, follower):
     subtract = op("SUB", [tensor([1, 6], type), constant([1], type)], [tensor([1, 6], type)], "Sub")
     return build(subtract, follower(subtract.outputs[0]))

@@ -106,7 +106,7 @@ def _range(tensor: Tensor, index_count: int | None, kind: Inputs) -> Range:
     elif floats:
         wanted = [
             (-FLOAT_UNIT, FLOAT_UNIT),
-            (FLOAT_UNIT // 16, FLOAT_UNIT),
+            (FLOAT_UNIT // 16, FLOAT_UNIT * 15 // 16),
             (128 * FLOAT_UNIT, 255 * FLOAT_UNIT),
         ]
     elif high == _I32 and not tensor.quantization:
