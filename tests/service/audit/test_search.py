@@ -79,7 +79,9 @@ def test_no_search_reads_the_table_where_an_index_would_do(desk):
 
 def test_a_reader_is_told_of_entries_that_wait_for_the_coordinator(desk, monkeypatch, caplog):
     desk.step()
-    monkeypatch.delitem(coordinator.DUTIES, sequencer.step)
+    monkeypatch.setattr(
+        coordinator, "DUTIES", [duty for duty in coordinator.DUTIES if duty != sequencer.step]
+    )
     desk.label("a", "b")
     with Client() as client:
         assert client.checkpoint(wait=0.01)["overdue"]
