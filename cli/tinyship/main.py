@@ -8,6 +8,7 @@ import click
 
 from tinyship.errors import TinyshipError
 from tinyship.output import json_option, note
+from tinyship_service import garbage
 
 COMMANDS = {
     "demo": "See the whole product at work on this machine.",
@@ -59,6 +60,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    garbage.collect_seldom()
     try:
         cli(prog_name="tinyship")
     except Exception as error:

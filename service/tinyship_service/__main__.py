@@ -6,7 +6,7 @@ import sys
 from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
-from tinyship_service import migrations, occupancy, processes
+from tinyship_service import garbage, migrations, occupancy, processes
 from tinyship_service.errors import ServiceError
 from tinyship_service.monitoring import logs
 from tinyship_service.server import Server
@@ -21,6 +21,7 @@ parser = argparse.ArgumentParser(
 parser.add_argument("role", choices=ROLES)
 role = parser.parse_args().role
 logs.configure(role)
+garbage.collect_seldom()
 try:
     server = Server(Settings())
 except ValidationError as error:

@@ -6,6 +6,8 @@ import signal
 import sys
 import threading
 
+from tinyship_service import garbage
+
 
 def _stop_at_end_of_input() -> None:
     os.read(0, 1)
@@ -14,5 +16,6 @@ def _stop_at_end_of_input() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    garbage.collect_seldom()
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
