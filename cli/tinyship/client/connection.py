@@ -1,6 +1,7 @@
 """One connection to a server. Every failure becomes a `TinyshipError` that says what to do next."""
 
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -42,6 +43,8 @@ class Connection:
                 base_url=f"{self.url}/api/v1",
                 headers={"Authorization": f"Bearer {token}"},
                 timeout=httpx2.Timeout(120, connect=5),
+                # Loading the system's CAs is slow, so plain HTTP gets a context that trusts no one.
+                verify=self.url.lower().startswith("https://") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             )
         except httpx2.InvalidURL as error:
             raise TinyshipError(f"{self.url!r} is not a server's address: {error}.") from None
