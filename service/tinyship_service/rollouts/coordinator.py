@@ -17,6 +17,7 @@ from tinyship_service.rollouts.tables import PointRow, RolloutRow, State
 from tinyship_service.server import COORDINATOR, Server
 
 DEVICES_A_SECOND = 25_000  # a larger rollout is judged less often, so that judging it costs a fixed share
+ENDED_A_STEP = 4  # so that recounting years of rollouts never keeps a running one waiting
 
 Change = Callable[[Transaction], object]
 
@@ -28,7 +29,9 @@ def step(server: Server) -> None:
         if not (rows := session.scalars(due).all()):
             return
         plan = plans.load(session)
-    for row in rows:
+    ended = [row for row in rows if not _is_watched(plan, row)]
+    postponed = set(ended[ENDED_A_STEP:])
+    for row in (each for each in rows if each not in postponed):
         with server.read() as session:
             tallies = tally.measured(session, plan, row)
             change = _change(session, plan, row, tallies, server.clock())
@@ -79,7 +82,7 @@ def _pause(plan: Plan, row: RolloutRow, devices: int, now: float) -> float:
     """Seconds until the next look. Rollouts pile up, and those that have ended must cost next to nothing."""
     age, pause = now - row.changed_at, devices // DEVICES_A_SECOND
     if not _is_watched(plan, row):
-        return pause + min(age // 10, 600)
+        return pause + min(age // 10, 600 * (1 + pause))
     return pause if row.state == State.RUNNING else pause + min(age // 3600, 10)
 
 

@@ -108,7 +108,7 @@ def _candidates(
     if slots[0].pin and (pin := of_pin(plan, device.profile, {m: device.slot(m).pin for m in group})):
         yield pin
     flees, postponed = fleeing(plan, device, group), []
-    for rollout in plan.groups[device.profile][group]:
+    for rollout in plan.groups[device.profile][group].values():
         if rollout.state is not State.ROLLED_BACK and admits(rollout, device):
             yield _offer(plan, rollout, device.profile, group)
         elif seeks_canary(rollout, device) and rollout.id not in full and rollout.may_activate(now):

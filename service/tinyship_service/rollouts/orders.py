@@ -169,8 +169,14 @@ def _steps(
 ) -> Iterator[tuple[int, Step | None, str | None]]:
     """What each rollout should have on record of this device."""
     for standing in standings:
-        target = standing.target
-        for rollout in plan.groups[device.profile][standing.group]:
+        target, rollouts = standing.target, plan.groups[device.profile][standing.group]
+        # Rollouts pile up over the years, and the others have nothing to record.
+        concerned = {
+            *device.steps,
+            *plan.running,
+            *([target.rollout.id] if target and target.rollout else ()),
+        }
+        for rollout in (rollouts[n] for n in sorted(concerned, reverse=True) if n in rollouts):
             known = rollout.id in device.steps
             if target and target.rollout is rollout:
                 # Devices that only stay where a finished or holding rollout wants them cost no row.

@@ -85,15 +85,15 @@ class Plan:
         return {(r.model, r.version, r.profile): r for r in self.releases.values()}
 
     @cached_property
-    def groups(self) -> dict[str, dict[Group, list[Rollout]]]:
+    def groups(self) -> dict[str, dict[Group, dict[int, Rollout]]]:
         """For each profile, the groups that have a release, each with its rollouts, newest first."""
-        groups: dict[str, dict[Group, list[Rollout]]] = {name: {} for name in self.profiles}
+        groups: dict[str, dict[Group, dict[int, Rollout]]] = {name: {} for name in self.profiles}
         for release in self.releases.values():
-            groups[release.profile].setdefault(self.profiles[release.profile].group(release.model), [])
+            groups[release.profile].setdefault(self.profiles[release.profile].group(release.model), {})
         for rollout in self.rollouts.values():
             for name in rollout.profiles:
                 for group in {self.profiles[name].group(model) for model in rollout.versions}:
-                    groups[name].setdefault(group, []).append(rollout)
+                    groups[name].setdefault(group, {})[rollout.id] = rollout
         return groups
 
     @cached_property
@@ -104,6 +104,10 @@ class Plan:
             for release in self.releases_of(rollout, rollout.profiles):
                 naming[release.id].append(rollout)
         return dict(naming)
+
+    @cached_property
+    def running(self) -> list[int]:
+        return [each.id for each in self.rollouts.values() if each.state is State.RUNNING]
 
     @cached_property
     def unproven(self) -> list[Rollout]:
