@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import delete, insert, select
 
 from tinyship_service.audit.events import Event
-from tinyship_service.audit.log import record
+from tinyship_service.audit.log import record, record_each
 from tinyship_service.database import Transaction
 from tinyship_service.errors import Conflict, Invalid, NotFound
 from tinyship_service.fleet import inventory, presence
@@ -50,7 +50,9 @@ def _relabel(tx: Transaction, wanted: Mapping[str, Mapping[str, str | None]]) ->
             raise Invalid(f"No label was changed: {device} would have more than {MAX_LABELS}.")
         if labels != before[device]:
             after[device] = labels
-            record(tx, Event.DEVICE_LABELLED, device=device, labels=labels, was=before[device])
+    record_each(
+        tx, Event.DEVICE_LABELLED, ({"device": d, "labels": after[d], "was": before[d]} for d in after)
+    )
     connection = tx.connection()
     connection.execute(delete(LabelRow).where(LabelRow.device.in_(after)))
     if rows := [
