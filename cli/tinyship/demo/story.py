@@ -62,7 +62,8 @@ class Story:
         sleeper, *awake = self.fleet.devices
         sleeper.online = False
         with inferring(awake) as counts:
-            self._roll_out("2", "complete", stages=[50, 100], soak=1)
+            # It completes once the sleeper is back. Waiting here would last until that counts as silent.
+            self._client.start_rollout(f"{MODEL}@2", stages=[100])
             self._await_version("2")
         expect(not counts["errors"], f"{counts['errors']} inferences failed during the swap")
         self._tell.result(
@@ -81,6 +82,7 @@ class Story:
         expect((device.power_cuts, survived) == (1, "1"), f"after the cut it runs version {survived}")
         self._tell.result("power-cut", "It boots version 1 from the bank that was not touched.")
         self._await_version("2")
+        self._await_rollout(next(self._client.rollouts(1))["id"], "complete")
         self._tell.result("recovered", f"It then finishes the update. {self._census()}.")
 
     def undo_version_3(self) -> None:
@@ -117,7 +119,9 @@ class Story:
         return release
 
     def _roll_out(self, version: str, end: str, **terms: Any) -> Json:
-        number = self._client.start_rollout(f"{MODEL}@{version}", **terms)["id"]
+        return self._await_rollout(self._client.start_rollout(f"{MODEL}@{version}", **terms)["id"], end)
+
+    def _await_rollout(self, number: int, end: str) -> Json:
         with self.fleet.running():
             self._tell.until(lambda: self._client.rollout(number)["state"] != "running", self._census)
         rollout = self._client.rollout(number)
