@@ -1,5 +1,8 @@
 """This process's private keys, wherever they are kept."""
 
+import os
+from functools import lru_cache
+
 from tinyship_protocol.cose import Signer, key_id
 from tinyship_protocol.documents import Trust
 from tinyship_service.errors import Unavailable
@@ -9,9 +12,15 @@ from tinyship_service.keys.settings import KeySettings, KeyStore
 from tinyship_service.server import Server
 
 
+@lru_cache(maxsize=1)
+def _settings(environment: object) -> KeySettings:
+    """Parsed again only when the environment changes, since that takes longer than a signature."""
+    return KeySettings()
+
+
 def _stores(server: Server) -> list[KeyStore]:
     """New keys go to the last. Older ones may be in either, so a rotation moves a role into a token."""
-    settings = KeySettings()
+    settings = _settings(frozenset(os.environ.items()))
     folder, token = KeyFolder(server.settings.keys, settings.key_passphrase), settings.token()
     return [folder, token] if token else [folder]
 
