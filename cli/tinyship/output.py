@@ -55,8 +55,8 @@ def table(
 ) -> None:
     """Many results. A column is a key of the record or a function of it; `empty` says how to get some."""
     if as_json():
-        for record in records:
-            emit(record, "")
+        sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+        sys.stdout.flush()
         return
     rows = [[_cell(r[c] if isinstance(c, str) else c(r)) for c in columns.values()] for r in records]
     if not rows:
