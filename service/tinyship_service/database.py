@@ -83,7 +83,7 @@ class Transaction(Session):
 
     def upsert(self, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that takes `on_conflict_do_update` and `on_conflict_do_nothing`."""
-        return (sqlite if self.get_bind().dialect.name == "sqlite" else postgresql).insert(table)
+        return sqlite.insert(table) if self.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
     def finish(self) -> None:
         if self.announced:

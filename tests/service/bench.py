@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 from fastapi.testclient import TestClient
 from sqlalchemy import select
-from tinyship_worker.work import perform
 
 from tests.needs import DEMO_MODELS
 from tinyship_service import coordinator, setup
@@ -15,6 +14,7 @@ from tinyship_service.releases.tables import JobRow
 from tinyship_service.server import Server
 from tinyship_service.settings import Settings
 from tinyship_worker.jobs import SmokeJob, SmokeResult
+from tinyship_worker.work import perform
 
 V1, V2, BAD, HYBRID = (
     (DEMO_MODELS / f"gesture-{name}.tflite").read_bytes() for name in ("v1", "v2", "bad", "hybrid")
