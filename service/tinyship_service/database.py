@@ -21,7 +21,6 @@ from sqlalchemy import (
     select,
     update,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 LONGEST_IDLE_LOCK = 120  # seconds
@@ -80,10 +79,6 @@ class Transaction(Session):
     def announce(self) -> None:
         """Raise the revision on commit. For operators' changes: all such commits queue on one row."""
         self.announced = True
-
-    def upsert(self, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
-        """An INSERT that takes `on_conflict_do_update` and `on_conflict_do_nothing`."""
-        return sqlite.insert(table) if self.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
     def finish(self) -> None:
         if self.announced:
