@@ -12,6 +12,8 @@ from tinyship_protocol.messages import ERRORS, LATENCY, METRIC_SCALE
 
 MIN_SAMPLES = 100
 TOLERATED_SHARE = 0.05
+ROUGH_SAMPLES = 10  # of the old version, from which a default guard can still tell a doubling
+MOST_ERRORS = 0.05  # the share that is too high with nothing to compare it with
 # The offsets keep one error, or timer noise on a model that takes microseconds, from counting as a rise.
 DEFAULTS = (f"{ERRORS}<=1.5x+0.001", f"{LATENCY}<=2x+0.5")
 
@@ -64,7 +66,7 @@ def parse(text: str, asked: bool = True) -> Guard:
         raise ValueError(
             f"{text!r} is no guard. Write it like latency_ms<=40, errors<=1% or triggers<=1.5x,samples=500."
         )
-    return Guard(
+    guard = Guard(
         text=plain,
         metric=found["metric"],
         upper=found["side"] == "<",
@@ -73,6 +75,14 @@ def parse(text: str, asked: bool = True) -> Guard:
         samples=max(int(found["samples"] or MIN_SAMPLES), 1),
         asked=asked,
     )
+    # Either would replace a default guard with one that never fires, or that always does.
+    if guard.metric == ERRORS and guard.offset >= 1:
+        raise ValueError(
+            f"{text!r} cannot break: errors is a share. Write it like errors<=5% or errors<=1.5x."
+        )
+    if guard.metric == LATENCY and found["percent"]:
+        raise ValueError(f"{text!r} takes no percentage. Write it like {LATENCY}<=40 or {LATENCY}<=1.5x.")
+    return guard
 
 
 def in_force(texts: Sequence[str], defaults: bool) -> list[Guard]:
@@ -91,17 +101,30 @@ def read(guard: Guard, new: Samples, old: Samples, admitted: int) -> Reading:
     """Broken only if the fleet's value is out of bounds, and that is not the work of a few devices."""
     means = _means(new)
     value, before = _typical(means), _typical(_means(old))
-    bound: float | None = guard.offset
-    if guard.factor is not None:
-        bound = guard.factor * before + guard.offset if before is not None and enough(guard, old) else None
+    bound = _bound(guard, before, old)
     verdict, offenders = Verdict.LACKS_SAMPLES, 0
     if bound is not None and value is not None and enough(guard, new):
         offenders = sum(guard.beyond(mean, bound) for mean in means)
         # Devices that have yet to report count as sound, within reason: a metric may come from only some.
         among = min(admitted, 10 * len(means))
         many = offenders >= min(2, among) and offenders > TOLERATED_SHARE * among
-        verdict = Verdict.BROKEN if many and guard.beyond(value, bound) else Verdict.HOLDS
+        if many and guard.beyond(value, bound):
+            verdict = Verdict.BROKEN
+        elif guard.factor is None or enough(guard, old):
+            verdict = Verdict.HOLDS
     return Reading(verdict, value, before, bound, _count(new), _count(old), offenders)
+
+
+def _bound(guard: Guard, before: float | None, old: Samples) -> float | None:
+    """While the old version lacks samples, a rough bound still catches the gross, and proves nothing."""
+    if guard.factor is None:
+        return guard.offset
+    relative = guard.factor * (before or 0) + guard.offset
+    if enough(guard, old):
+        return relative
+    if guard.metric == ERRORS and guard.upper:
+        return max(relative, MOST_ERRORS)
+    return relative if not guard.asked and _count(old) >= ROUGH_SAMPLES else None
 
 
 def _count(samples: Samples) -> int:

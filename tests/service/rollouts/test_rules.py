@@ -73,6 +73,32 @@ def test_bad_guard_is_refused(text):
         guards.parse(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "advice"), [("errors<=5", "errors<=5%"), ("errors<=150%", "1.5x"), ("latency_ms<=150%", "1.5x")]
+)
+def test_guard_in_the_wrong_unit_is_refused(text, advice):
+    with pytest.raises(ValueError, match=advice):
+        guards.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("guard", "new", "old", "expected"),
+    [
+        (0, 0.06, [], Verdict.BROKEN),
+        (0, 0.04, [], Verdict.LACKS_SAMPLES),
+        (0, 0.06, [(20, 0)], Verdict.BROKEN),
+        (0, 0.04, [(20, 0)], Verdict.LACKS_SAMPLES),  # twenty samples can hide that much
+        (0, 0.3, [(20, 0.25)], Verdict.LACKS_SAMPLES),
+        (1, 30, [(20, 10)], Verdict.BROKEN),
+        (1, 30, [(2, 10)], Verdict.LACKS_SAMPLES),
+        (1, 30, [], Verdict.LACKS_SAMPLES),
+    ],
+)
+def test_default_guard_catches_the_gross_with_few_old_samples_or_none(guard, new, old, expected):
+    new, old = ([(n, n * mean * METRIC_SCALE) for n, mean in side] for side in ([(100, new)] * 3, old))
+    assert guards.read(guards.in_force([], defaults=True)[guard], new, old, 3).verdict is expected
+
+
 def test_operators_upper_bound_replaces_the_default_one():
     in_force = guards.in_force(["latency_ms<=5x", "errors>=0"], defaults=True)
     assert [guard.text for guard in in_force] == ["latency_ms<=5x", "errors>=0", guards.DEFAULTS[0]]
