@@ -23,6 +23,12 @@ def _running(name: str, model: Record) -> str:
     return f"{name}@{model['version'] or '-'}" + (f" ({marked})" if marked else "")
 
 
+def moves(found: Record) -> Iterator[str]:
+    for name, model in found["models"].items():
+        if model["version"] and model["desired"] not in (None, model["version"]):
+            yield f"It runs {name}@{model['version']}, and is to run {model['desired']} ({model['source']})."
+
+
 def summary(fleet: Record) -> str:
     states = ("online", "silent", "held", "updating", "failed", "retired")
     lines = [f"{fleet['devices']:,} devices: " + ", ".join(f"{fleet[name]:,} {name}" for name in states)]

@@ -8,7 +8,7 @@ import click
 
 from tinyship import fleet_text
 from tinyship.commands.remote import FILE, client, duration
-from tinyship.output import confirm, emit, json_option, moment, pairs, table, yes_option
+from tinyship.output import Record, confirm, emit, json_option, moment, note, pairs, table, yes_option
 
 STATES = ["online", "silent", "retired", "held", "pinned", "updating", "failed", "revoked"]
 device_argument = click.argument("device", metavar="ID")
@@ -84,8 +84,10 @@ def label(device: str | None, labels: dict[str, str], remove: tuple[str, ...], s
         done = client().import_labels(sheet)
         emit(done, f"Changed the labels of {done['changed']:,} of {done['devices']:,} devices.")
     elif device and (labels or remove) and not sheet:
-        found = client().label_device(device, {**dict.fromkeys(remove), **labels})
+        server = client()
+        found = server.label_device(device, {**dict.fromkeys(remove), **labels})
         emit(found, f"{device}: {fleet_text.labelled(found['labels']) or 'no labels'}")
+        _say_moves(server.device(device))
     else:
         raise click.UsageError("Give an ID with K=V or --remove KEY, or else only --csv FILE.")
 
@@ -105,8 +107,15 @@ def pin(device: str, releases: tuple[str, ...]) -> None:
 @json_option
 def unpin(device: str, model: str | None) -> None:
     """Let a device follow rollouts again: for one model, or for all."""
-    unpinned = client().unpin_device(device, model and model.partition("@")[0])
+    server = client()
+    unpinned = server.unpin_device(device, model and model.partition("@")[0])
     emit(unpinned, f"{device} follows rollouts{f' of {model}' if model else ''} again.")
+    _say_moves(server.device(device))
+
+
+def _say_moves(found: Record) -> None:
+    for text in fleet_text.moves(found):
+        note(text)
 
 
 @command.command()

@@ -106,6 +106,8 @@ def _record_failure(tx: Transaction, event: Event, plan: Plan, slot: SlotRow, fi
 def _confirmed(tx: Transaction, plan: Plan, stored: Stored, slot: SlotRow) -> None:
     slot.update_state, slot.phase, slot.failure, slot.detail = None, Phase.CONFIRMED, 0, ""
     record(tx, Event.DEVICE_CONFIRMED, **_about_order(plan, slot))
+    if len(plan.profiles[stored.row.profile].group(slot.model)) > 1:
+        slot.previous = slot.running  # also for a member that stays: the group goes back to what ran together
     if slot.rollout is None:
         return
     attempt = stored.attempts.get(slot.rollout)

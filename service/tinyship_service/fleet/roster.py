@@ -175,9 +175,14 @@ def _slots(session: Session, ids: Sequence[str]) -> dict[str, dict[str, Slot]]:
 
 
 def _steps(session: Session, plan: Plan, ids: Sequence[str]) -> dict[tuple[str, str], dict[int, str]]:
-    """By device and profile, and only in the rollouts that still matter."""
+    """By device and profile, and only in the rollouts that still matter.
+
+    One that was rolled back does if it names labels: a device that has lost them must still go back.
+    """
     live = [
-        r.id for r in plan.rollouts.values() if r.state is not State.ROLLED_BACK and not plan.successor(r)
+        r.id
+        for r in plan.rollouts.values()
+        if (r.labels if r.state is State.ROLLED_BACK else not plan.successor(r))
     ]
     found = select(AttemptRow.device, AttemptRow.profile, AttemptRow.rollout, AttemptRow.step)
     # Adding 0 keeps the planner from walking all of a rollout's attempts.

@@ -2,9 +2,10 @@
 
 It takes the first eligible of: its pin, the rollouts that admit it from newest to oldest, its factory
 release and, only to get off a condemned release, the one that it ran before. With none, it stays as it is.
+A rollout whose labels it has lost since the update gives way only to a newer rollout or a newer release.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tinyship_service.fleet.device import Device, has_failed
@@ -26,9 +27,14 @@ def matches(rollout: Rollout, device: Device) -> bool:
     return device.profile in rollout.profiles and rollout.labels.items() <= device.labels.items()
 
 
+def concerns(rollout: Rollout, device: Device) -> bool:
+    """A rollout keeps the devices that it has updated, so that losing a label takes no release away."""
+    return matches(rollout, device) or device.steps.get(rollout.id) == Step.CONFIRMED
+
+
 def admits(rollout: Rollout, device: Device) -> bool:
     """Its stage has come, or it is a canary. A canary that loses its turn is none any more."""
-    return matches(rollout, device) and (
+    return concerns(rollout, device) and (
         device.steps.get(rollout.id) in _CANARY_STEPS
         or (device.profile in rollout.proven and rollout.cohorts.stage(device.lot) <= rollout.stage)
     )
@@ -42,19 +48,29 @@ def seeks_canary(rollout: Rollout, device: Device) -> bool:
     )
 
 
-def condemned(plan: Plan, device: Device, release_id: int | None) -> bool:
-    """Revoked, or rolled back for this device with no other rollout that still stands for it."""
-    release = plan.release(release_id)
-    if release is None or release.revoked:
-        return release is not None
-    naming = plan.naming.get(release.id, ())
-    return any(r.state is State.ROLLED_BACK and matches(r, device) for r in naming) and not any(
+def rolled_back(plan: Plan, device: Device, releases: Sequence[Release]) -> bool:
+    """Whether these were rolled back together for this device, and no other rollout still stands for them."""
+    naming = [
+        rollout
+        for rollout in plan.naming.get(releases[0].id, ())
+        if all(rollout.versions.get(each.model) == each.version for each in releases)
+    ]
+    return any(r.state is State.ROLLED_BACK and concerns(r, device) for r in naming) and not any(
         r.state is not State.ROLLED_BACK and admits(r, device) for r in naming
     )
 
 
+def condemned(plan: Plan, device: Device, releases: Sequence[Release]) -> bool:
+    """A group is judged whole, since a member that stayed at its version is part of the way back too."""
+    from_factory = all(device.slot(each.model).factory == each.id for each in releases)
+    return any(each.revoked for each in releases) or (
+        not from_factory and rolled_back(plan, device, releases)
+    )
+
+
 def fleeing(plan: Plan, device: Device, group: Group) -> bool:
-    return any(condemned(plan, device, device.slot(model).running) for model in group)
+    running = [release for model in group if (release := plan.release(device.slot(model).running))]
+    return condemned(plan, device, running)
 
 
 def objection(device: Device, target: Target) -> str | None:
@@ -107,22 +123,30 @@ def _candidates(
     slots = [device.slot(model) for model in group]
     if slots[0].pin and (pin := of_pin(plan, device.profile, {m: device.slot(m).pin for m in group})):
         yield pin
-    flees, postponed = fleeing(plan, device, group), []
+    flees = fleeing(plan, device, group)
+    left: list[Target] = []  # rollouts that updated it under labels that it has lost
+    postponed: list[Target] = []
     for rollout in plan.groups[device.profile][group].values():
-        if rollout.state is not State.ROLLED_BACK and admits(rollout, device):
-            yield _offer(plan, rollout, device.profile, group)
-        elif seeks_canary(rollout, device) and rollout.id not in full and rollout.may_activate(now):
-            # As a canary it would overwrite its good bank, so it first gets off the bad one if it can.
-            if flees:
-                postponed.append(rollout)
+        admitted = rollout.state is not State.ROLLED_BACK and admits(rollout, device)
+        if admitted or (
+            seeks_canary(rollout, device) and rollout.id not in full and rollout.may_activate(now)
+        ):
+            offer = _offer(plan, rollout, device.profile, group)
+            if not matches(rollout, device):
+                left.append(offer)
+            elif flees and not admitted:
+                # As a canary it would overwrite its good bank, so it first gets off the bad one if it can.
+                postponed.append(offer)
             else:
-                yield _offer(plan, rollout, device.profile, group)
+                yield from (each for each in left if max(each.releases).id > max(offer.releases).id)
+                yield offer
+    yield from left
     own = {FACTORY: [slot.factory for slot in slots], PREVIOUS: [slot.previous for slot in slots if flees]}
     for source, ids in own.items():
         releases = tuple(filter(None, map(plan.release, ids)))
-        if len(releases) == len(group) and not any(condemned(plan, device, each.id) for each in releases):
+        if len(releases) == len(group) and not condemned(plan, device, releases):
             yield Target(source, releases)
-    yield from (_offer(plan, rollout, device.profile, group) for rollout in postponed)
+    yield from postponed
 
 
 def _offer(plan: Plan, rollout: Rollout, profile: str, group: Group) -> Target:

@@ -102,7 +102,7 @@ def to_discard(plan: Plan, device: Device, group: Group, target: Target | None) 
         for slot in map(device.slot, group)
         if slot.spare_state != BankState.DISCARDED
         and (spare := plan.release(slot.spare))
-        and desire.condemned(plan, device, spare.id)
+        and (spare.revoked or desire.rolled_back(plan, device, [spare]))
         and not (target and spare in target.releases)
     ]
 

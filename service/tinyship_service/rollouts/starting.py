@@ -117,7 +117,8 @@ def scope(session: Session, plan: Plan, new: NewRollout) -> Scope:
     stuck = {}
     for name in reached or covered:
         require_group(plan.profiles[name], new.releases)
-        if why := _no_way_back(session, plan, [plan.by_name[*named, name] for named in new.releases.items()]):
+        group = [plan.by_name[*named, name] for named in new.releases.items()]
+        if why := _no_way_back(session, plan, group, new.where):
             stuck[name] = why
     no_way_back = None
     notes = [f"Devices of profile {name} cannot be rolled back: {why}." for name, why in stuck.items()]
@@ -152,10 +153,15 @@ def _offered(session: Session, model: str, version: str) -> set[str]:
     )
 
 
-def _no_way_back(session: Session, plan: Plan, group: list[Release]) -> str | None:
+def _no_way_back(session: Session, plan: Plan, group: list[Release], where: dict[str, str]) -> str | None:
     def in_use(release: Release) -> bool:
-        rolled_out = any(each.state is not State.ROLLED_BACK for each in plan.naming.get(release.id, ()))
-        return not release.revoked and (rolled_out or _any(session, SlotRow.running == release.id))
+        """By the devices that the new rollout is for."""
+        rolled_out = any(
+            each.state is not State.ROLLED_BACK and each.labels.items() <= where.items()
+            for each in plan.naming.get(release.id, ())
+        )
+        run = SlotRow.running == release.id, *has_labels(where, SlotRow.device)
+        return not release.revoked and (rolled_out or _any(session, *run))
 
     # A member of the group that stays at its version needs no way back.
     for release in [each for each in group if not in_use(each)] or [max(group)]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import exists, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import SelectBase, exists, func, select
+from sqlalchemy.orm import Session, aliased
 
 from tinyship_service.fleet.inventory import has_labels
 from tinyship_service.fleet.tables import DeviceRow, Presence, SlotRow
@@ -55,13 +55,20 @@ def reachable(session: Session, rollout: Rollout) -> bool:
 
 
 def running(session: Session, plan: Plan, rollout: Rollout) -> int:
-    """The matching devices that run the rollout's release now. A group moves as one, so one model tells."""
-    model = next(iter(rollout.versions))
-    ids = [release.id for release in plan.releases_of(rollout, rollout.profiles) if release.model == model]
-    devices = select(func.count()).where(
-        SlotRow.running.in_(ids), *has_labels(rollout.labels, SlotRow.device)
-    )
-    return session.scalars(devices).one()
+    """The rollout's devices that run its release now: in a group, that of every member."""
+    releases = plan.releases_of(rollout, rollout.profiles)
+    first, *others = ([each.id for each in releases if each.model == model] for model in rollout.versions)
+    on_it = select(SlotRow.device).where(SlotRow.running.in_(first))
+    for ids in others:
+        member = aliased(SlotRow)
+        on_it = on_it.where(member.device == SlotRow.device, member.running.in_(ids))
+    devices: SelectBase = on_it
+    if rollout.labels:
+        updated = AttemptRow.rollout == rollout.id, AttemptRow.step == Step.CONFIRMED
+        devices = on_it.where(*has_labels(rollout.labels, SlotRow.device)).union(
+            on_it.where(AttemptRow.device == SlotRow.device, *updated)
+        )
+    return session.scalars(select(func.count()).select_from(devices.subquery())).one()
 
 
 def measured(session: Session, plan: Plan, row: RolloutRow) -> list[Tally]:

@@ -75,7 +75,9 @@ def test_devices_are_labelled_pinned_and_retired(desk):
     assert [each["id"] for each in desk.lines("device", "list", "--running", "gesture@2")] == ["d-1"]
     assert desk.lines("device", "list", "--unseen-for", "1h") == []
     assert "1  gesture@2 (default)" in desk.run("device", "summary").out
-    assert desk.json("device", "unpin", "d-1")["models"]["gesture"]["pin"] is None
+    desk.json("rollout", "start", "gesture@1")
+    assert "It runs gesture@2, and is to run 1 (rollout 1)" in desk.run("device", "unpin", "d-1").err
+    assert desk.json("device", "show", "d-1")["models"]["gesture"]["pin"] is None
     assert desk.run("device", "retire", "d-1").status == 2
     assert desk.json("device", "retire", "d-1", "--yes")["state"] == "retired"
     assert desk.json("device", "release", "--all", "--yes")["changed"] == 0

@@ -94,6 +94,12 @@ class World:
         ring = self.rings[device]
         return [r for r in rollouts if r["state"] != "rolled_back" and r["where"].get("ring", ring) == ring]
 
+    def undone(self, device):
+        """Whether it runs a version that only rolled-back rollouts can have given it."""
+        version, rollouts = device.version(), self.field.call("GET", "/rollouts")["items"]
+        states = {r["state"] for r in rollouts if r["releases"] == [f"gesture@{version}"]}
+        return version != "1" and device not in self.pins and states == {"rolled_back"}
+
     def may_have(self, device, version):
         return (
             version not in self.revoked and FLOORS[version] >= device.models["gesture"].floor_security_version
@@ -126,7 +132,7 @@ class World:
         assert [device.check_in() for device in self.devices] == [None] * len(RINGS)
         for device in self.devices:
             assert self.field.show(device)["models"]["gesture"]["version"] == device.version()
-            if device.version() in self.revoked:
+            if device.version() in self.revoked or self.undone(device):
                 assert not self.may_have(device, "1") or "1" in device.fails
         for rollout in self.field.call("GET", "/rollouts")["items"]:
             shown = self.field.rollout(rollout["id"])
