@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, Text, case, cast, func, literal, select, update
+from sqlalchemy import JSON, Text, case, cast, exists, func, literal, select, update
 from sqlalchemy.sql.selectable import TableValuedAlias
 
 from tinyship_protocol.log.entries import timestamp
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.database import Transaction
-from tinyship_service.fleet.device import BATCH, Device, touch
+from tinyship_service.fleet.device import BATCH, Device, batches, touch
 from tinyship_service.fleet.tables import DeviceRow, Presence, ServingRow, SlotRow
-from tinyship_service.rollouts.tables import AttemptRow, Step
+from tinyship_service.rollouts.tables import AttemptRow, CoverageRow, Step
 from tinyship_service.server import COORDINATOR, Server
 
 LOCK = "devices"  # taken by whatever locks more than one device, so that no two wait for each other
@@ -37,10 +37,10 @@ def deadline(poll_seconds: int) -> int:
     return 5 * poll_seconds + 10
 
 
-def heard(tx: Transaction, device: DeviceRow) -> None:
+def heard(tx: Transaction, device: DeviceRow, time: float | None = None) -> None:
     if device.presence == Presence.SILENT:
         record(tx, Event.DEVICE_RETURNED, device=device.id, last_seen=timestamp(device.seen_at))
-    device.presence, device.seen_at = Presence.ONLINE, tx.now
+    device.presence, device.seen_at = Presence.ONLINE, time or tx.now
 
 
 def write(tx: Transaction, sightings: Mapping[str, Sighting]) -> list[str]:
@@ -56,7 +56,8 @@ def write(tx: Transaction, sightings: Mapping[str, Sighting]) -> list[str]:
     for second, cached in by_second.items():
         each = _table(cached)
         # Every row is updated, so that each device is locked before its slots are, as in a check-in.
-        latest = case((DeviceRow.seen_at > second, DeviceRow.seen_at), else_=second)
+        kept = (DeviceRow.seen_at > second) | (DeviceRow.presence == Presence.SILENT)
+        latest = case((kept, DeviceRow.seen_at), else_=second)
         connection.execute(
             update(DeviceRow).where(DeviceRow.id.in_(select(each.c.key))).values(seen_at=latest)
         )
@@ -64,6 +65,10 @@ def write(tx: Transaction, sightings: Mapping[str, Sighting]) -> list[str]:
         stale += connection.scalars(
             select(each.c.key).where(stored.is_distinct_from(cast(each.c.value, Text)))
         )
+    for batch in batches(stale):  # a sweep may have passed between a sighting and now
+        silent = select(DeviceRow).where(DeviceRow.id.in_(batch)).filter_by(presence=Presence.SILENT)
+        for row in tx.scalars(silent).all():
+            heard(tx, row, sightings[row.id].time)
     for (model, release), by_device in by_release.items():
         each = _table(by_device)
         # Adding 0 keeps the planner from walking every device that runs the release.
@@ -114,7 +119,16 @@ def _fall_silent(tx: Transaction, last_seen: Mapping[str, float]) -> None:
     for device, time in last_seen.items():
         record(tx, Event.DEVICE_SILENT, device=device, last_seen=timestamp(time))
     theirs = update(AttemptRow).where(AttemptRow.device.in_(last_seen))
-    activated = theirs.where(AttemptRow.step == Step.ACTIVATING)
+    # A device that defers is told to activate at each poll, and may have been switched off or have tried.
+    # Only a canary counts as having tried, or a release that kills devices would take them one by one.
+    unproven = exists().where(
+        CoverageRow.rollout == AttemptRow.rollout,
+        CoverageRow.profile == AttemptRow.profile,
+        ~CoverageRow.proven,
+    )
+    activated = theirs.where(
+        (AttemptRow.step == Step.ACTIVATING) | (AttemptRow.step == Step.DEFERRED) & unproven
+    )
     tx.connection().execute(
         activated.values(step=Step.SILENT, reason="silent after activation", lease_until=None)
     )

@@ -104,6 +104,21 @@ def test_log_tells_what_a_device_ran_and_when_it_was_unheard(field):
     ]
 
 
+def test_return_that_crosses_the_sweep_is_logged_with_the_time_that_it_was_unheard(field):
+    (device,) = field.on_version_1(1)
+    field.rounds()
+    field.bench.clock.advance(3600)
+    field.bench.app.state.devices.flush()
+
+    device.sync()  # answered from memory, and not yet written
+    presence.sweep(field.bench.server)
+    field.bench.step()
+
+    (_, silent), (event, returned) = field.log(device=device.id)[-2:]
+    assert (event, returned["last_seen"]) == ("device.returned", silent["last_seen"])
+    assert field.listed(state="online") == [device.id]
+
+
 def test_no_deadline_runs_while_the_api_is_down(field):
     (device,) = field.on_version_1(1)
     bench, deadline = field.bench, presence.deadline(field.poll)

@@ -97,6 +97,21 @@ def test_stuck_canary_gives_up_its_turn_and_is_no_failure(field, trouble):
     assert field.rollout(number)["counts"]["confirmed"] == 2
 
 
+def test_canaries_that_defer_and_then_fall_silent_do_not_use_up_the_fleet(field):
+    devices = field.on_version_1(4)
+    number = field.start("2")
+    for device in devices:
+        device.defers = True
+
+    for _ in range(6):
+        field.rounds()
+        for device in devices:  # the application allows the swap at last, and that is the end of it
+            device.online = not device.orders
+        field.pass_deadline()
+
+    assert (field.rollout(number)["state"], sum(device.online for device in devices)) == ("rolled_back", 2)
+
+
 def test_cap_holds_and_slots_come_back_from_devices_that_finish_fail_or_vanish(field):
     canary, a, b, c, d, e = field.on_version_1(6)
     field.start("2", max_downloads=2)
