@@ -169,7 +169,7 @@ def pause(rollout_id: int, reason: str) -> None:
 @rollout_argument
 @json_option
 def resume(rollout_id: int) -> None:
-    """Let a paused rollout go on."""
+    """Let a paused rollout go on, or a halted one whose cause has passed."""
     emit(client().resume_rollout(rollout_id), f"Rollout {rollout_id} is running.")
 
 

@@ -9,6 +9,7 @@ from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
 from tinyship_service.database import Transaction
 from tinyship_service.errors import Conflict, NotFound
+from tinyship_service.rollouts import judging, tally
 from tinyship_service.rollouts import plan as plans
 from tinyship_service.rollouts.tables import UNFINISHED, RolloutRow, State
 
@@ -63,9 +64,14 @@ def pause_all(tx: Transaction, reason: str) -> list[int]:
 
 
 def resume(tx: Transaction, rollout_id: int) -> RolloutRow:
+    """A halted one too, once no halt rule holds: silent devices have reported, or a metric has recovered."""
     rollout = locked(tx, rollout_id)
+    if rollout.state == State.HALTED and (
+        why := judging.halt_reason(tally.measured(tx, plans.load(tx), rollout), rollout.stage)
+    ):
+        raise Conflict(f"Rollout {rollout.id} would halt again: {why}. To try anew, start a new rollout.")
     if rollout.state != State.RUNNING:
-        _require(rollout, "resumed", State.PAUSED)
+        _require(rollout, "resumed", State.PAUSED, State.HALTED)
         _become(tx, rollout, State.RUNNING)
     return rollout
 

@@ -153,8 +153,10 @@ def detail(session: Session, rollout_id: int, now: float) -> RolloutDetail:
 
 def history(session: Session, rollout_id: int) -> list[Point]:
     """Adoption and guard metrics over time, oldest first."""
-    points = select(PointRow).filter_by(rollout=lifecycle.row(session, rollout_id).id).order_by(PointRow.tick)
-    return [Point.model_validate(point) for point in session.scalars(points)]
+    points = select(PointRow).filter_by(rollout=lifecycle.row(session, rollout_id).id)
+    return [
+        Point.model_validate(each) for each in session.scalars(points.order_by(PointRow.time, PointRow.tick))
+    ]
 
 
 def next_move(

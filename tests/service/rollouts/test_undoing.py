@@ -23,11 +23,40 @@ def test_paused_or_halted_rollout_activates_nothing_more(field):
     field.bench.step()
 
     assert (field.rollout(number)["state"], staged.check_in(), canary.check_in()) == ("halted", None, None)
-    assert field.bench.api.post(f"/api/v1/rollouts/{number}/resume").status_code == 409
+    refusal = field.bench.api.post(f"/api/v1/rollouts/{number}/resume")
+    assert (refusal.status_code, "2 of 4 admitted devices failed" in refusal.text) == (409, True)
     field.steer(number, "rollback")
     field.rounds()
     assert field.versions() == {"1": 4}
     assert {device.models["gesture"].spare.state for device in field.devices} == {BankState.DISCARDED}
+
+
+def test_halted_rollout_resumes_once_late_reports_have_replaced_its_failures(field):
+    field.publish("1")
+    first, second, _ = field.enrol(3)
+    first.dies_on = second.dies_on = {"1"}
+    number = field.start("1")
+    field.rounds(3, seconds=10 * field.poll)
+    assert field.rollout(number)["state"] == "halted"
+
+    first.online = second.online = True
+    field.rounds()
+    field.steer(number, "resume")
+    field.rounds(2)
+
+    assert (field.rollout(number)["state"], field.versions()) == ("complete", {"1": 3})
+
+
+def test_first_release_that_gives_errors_halts(field):
+    field.publish("1")
+    for device in field.enrol(3):
+        device.measures = {"1": {"errors": 0.5}}
+    number = field.start("1")
+
+    field.rounds(2)
+
+    shown = field.rollout(number)
+    assert (shown["state"], "guard errors" in (shown["reason"] or "")) == ("halted", True)
 
 
 @pytest.mark.parametrize(
