@@ -77,9 +77,8 @@ def measured(session: Session, plan: Plan, row: RolloutRow) -> list[Tally]:
     in_force = guards.in_force(row.guards, row.default_guards)
     tallies = count(session, rollout)
     for tally in tallies:
-        admitted = min(tally.admitted(rollout.stage), SAMPLE)
         releases = plan.releases_of(rollout, [tally.profile]) if in_force else []
-        gauges = [g for r in releases for g in _gauges(session, plan, rollout, r, in_force, admitted)]
+        gauges = [g for r in releases for g in _gauges(session, plan, rollout, r, in_force, tally)]
         # In a group, an application's own metric comes from one of the models.
         sampled = {gauge.guard for gauge in gauges if gauge.reading.new_samples}
         tally.gauges = [gauge for gauge in gauges if gauge.reading.new_samples or gauge.guard not in sampled]
@@ -87,12 +86,15 @@ def measured(session: Session, plan: Plan, row: RolloutRow) -> list[Tally]:
 
 
 def _gauges(
-    session: Session, plan: Plan, rollout: Rollout, release: Release, in_force: list[Guard], admitted: int
+    session: Session, plan: Plan, rollout: Rollout, release: Release, in_force: list[Guard], tally: Tally
 ) -> Iterator[Gauge]:
+    admitted = min(tally.admitted(rollout.stage), SAMPLE)
+    # Many may run the release though this rollout moved few. Adding 0 makes the planner start from those.
+    runs = SlotRow.running + 0 if tally.count(Step.CONFIRMED) < SAMPLE else SlotRow.running
     moved = session.execute(
         select(SlotRow.metrics, AttemptRow.before)
         .join(AttemptRow, (AttemptRow.device == SlotRow.device) & (AttemptRow.rollout == rollout.id))
-        .where(SlotRow.running == release.id)
+        .where(runs == release.id)
         .where(AttemptRow.profile == release.profile, AttemptRow.step == Step.CONFIRMED)
         .order_by(SlotRow.lot)
         .limit(SAMPLE)
