@@ -225,7 +225,9 @@ def test_reading_that_broke_a_guard_outlasts_the_rollback(field, admin):
     number = field.start("2", stages=[50, 100], soak=3600)
     field.rounds(8, seconds=60)
     assert field.versions() == {"1": 6}
-    assert "while devices ran it: new 70, old 10" in admin.get(f"/rollouts/{number}").text
+    shown = admin.get(f"/rollouts/{number}").text
+    assert "while devices ran it: new 70, old 10" in shown
+    assert ("pending" in shown, "Updating" in shown, "Stopped" in shown) == (False, False, True)
     assert "gesture@2 was rolled back" in admin.get("/").text
 
 
