@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from tinyship_device.errors import DeviceError
-from tinyship_protocol.failures import ProtocolError
+from tinyship_protocol.failures import Failure, ProtocolError, describe
 
 if TYPE_CHECKING:
     from tinyship_device.agent import Agent
 
 F = TypeVar("F", bound=Callable[..., None])
+NOT_LOADED = describe(Failure.LOAD_FAILED)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -152,8 +153,9 @@ def sync(**options: Any) -> None:
     """Boot, check in, carry out orders, report, and exit."""
     with _agent(**options, background=False) as agent:
         synced = agent.sync()
-        _show(agent.status())
-    sys.exit(1 if any(order.failure for order in synced.orders.values()) else 0)
+        _show(found := agent.status())
+    down = any(model["fault"] == NOT_LOADED for model in found["models"].values())
+    sys.exit(1 if down or any(order.failure for order in synced.orders.values()) else 0)
 
 
 @cli.command()
@@ -240,7 +242,11 @@ def _show(found: Mapping[str, Any]) -> None:
             lines.append(f"  spare: {', '.join(filter(None, [spare['version'], spare['state']]))}")
         if (order := model["order"]) and order["failure"]:
             lines.append(f"  last order: {order['phase']}: {order['detail'] or order['failure']}")
-        if model["fault"]:
+        if model["fault"] == NOT_LOADED:
+            lines.append(
+                "  not running: it did not load, or its program did not start. The agent's log says why."
+            )
+        elif model["fault"]:
             lines.append(f"  fault: {model['fault']}")
     _emit(found, "\n".join(lines if found["models"] else [*lines, "No models yet."]))
 

@@ -6,11 +6,12 @@
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 from tinyship_device import boot
-from tinyship_device.errors import SETBACKS, Unreadable, detail
+from tinyship_device.errors import SETBACKS, FlashError, Unreadable, detail
 from tinyship_device.hooks import Hooks, log
 from tinyship_device.records import BankRecord, BootRecord
 from tinyship_device.runtime import Host, Load, Swap
@@ -52,6 +53,23 @@ class Runner:
             self.recorded = False
             raise
         self.recorded = True
+
+    def take_stock(self) -> None:
+        """Notice programs that do not start, and put on flash which models do not load, for `status`."""
+        for name in list(self.running):
+            if why := self._host.trouble(name):
+                del self.running[name]
+                self._note([name], Failure.LOAD_FAILED, why)
+        record = self._storage.record
+        changed = [
+            replace(slot, fault=Failure.LOAD_FAILED if failed else 0)
+            for slot in record.slots
+            if (failed := self.faults.get(slot.model) is Failure.LOAD_FAILED)
+            != (slot.fault == Failure.LOAD_FAILED)
+        ]
+        if changed and self.recorded:
+            with suppress(FlashError):  # the server is told all the same
+                self._storage.commit(record.updated(changed))
 
     def try_out(self, record: BootRecord) -> None:
         """One attempt for the first group that `record` puts on trial. Its banks have just been hashed."""

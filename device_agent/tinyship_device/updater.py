@@ -41,11 +41,13 @@ class Updater:
             self._runner.settle()
         except FlashError as error:
             log.warning("running what is confirmed, but no update can be recorded: %s", error)
+        self._runner.take_stock()
 
     def sync(self) -> Synced:
         director = Director(self._storage, self._transport)
         if not self._runner.settled:
             self.boot()
+        self._runner.take_stock()
         orders: dict[str, OrderReport] = {}
         answer = director.check_in(self.reports())
         for _ in range(MAX_ROUNDS):
@@ -65,6 +67,7 @@ class Updater:
                 break
             if order.action is not Action.DISCARD:
                 orders |= {i.model: report for i in order.items if (report := self._order(i.model))}
+            self._runner.take_stock()
             answer = director.check_in(self.reports())
         return Synced(answer.directive.next_poll, orders)
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.device.board import gesture
 from tests.servers import until
+from tinyship_protocol.failures import Failure
 
 IMPORTS = """
 import atexit, sys
@@ -89,3 +90,17 @@ def test_run_restarts_an_external_program_on_each_new_bank(board, server, tmp_pa
             process.terminate()
         assert process.wait(60) == 0
     assert (new["version"], seen.read_text().split()) == ("2", [old, new["path"]])
+
+
+@pytest.mark.parametrize(("program", "why"), [("/no/such/program", "cannot start"), ("false", "status 1")])
+def test_a_confirmed_model_whose_program_does_not_start_is_not_running(board, server, program, why):
+    board.enroll().take(board.publish(1))
+    done = board.run("sync", f"--program=wakeword={program}")
+    assert (done.returncode, why in done.stderr) == (1, True)
+    assert "not running" in board.run("status").stdout
+    assert board.json("status")["models"]["wakeword"]["fault"] == "load failed"
+    [report] = server.last_check_in.models
+    assert (report.active, report.fault) == (None, Failure.LOAD_FAILED)
+
+    assert board.json("sync", "--program=wakeword=sleep 600")["models"]["wakeword"]["fault"] is None
+    assert server.last_check_in.models[0].active

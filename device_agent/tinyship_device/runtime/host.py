@@ -14,7 +14,7 @@ from tinyship_device.runtime.adapter import Build
 from tinyship_device.runtime.metrics import Metrics
 from tinyship_device.runtime.model import Model, Seat
 from tinyship_device.runtime.pause import Pause, caller
-from tinyship_device.runtime.program import Program
+from tinyship_device.runtime.program import Program, RunningProgram
 from tinyship_device.runtime.tenancy import Load, Tenancy
 from tinyship_protocol.failures import Failure, ProtocolError
 from tinyship_protocol.messages import Metric
@@ -34,6 +34,12 @@ class Host:
 
     def metrics(self, name: str) -> tuple[Metric, ...]:
         return self._seat(name).metrics.snapshot()
+
+    def trouble(self, name: str) -> str:
+        """Why the external program of a loaded model is down, if it is. Not for use beside a swap."""
+        tenancy = self._seat(name).serving
+        program = tenancy and tenancy.adapter
+        return program.trouble() if isinstance(program, RunningProgram) else ""
 
     @contextmanager
     def together(self, *names: str) -> Iterator[tuple[Model, ...]]:

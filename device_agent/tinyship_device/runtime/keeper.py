@@ -1,10 +1,13 @@
 """Stands between the agent and an external program, so that the program cannot outlive its hold on the bank.
 
-    python keeper.py HOLD_FD STOP_SECONDS COMMAND...
+    python keeper.py HOLD_FD NEWS_FD SETTLE_SECONDS STOP_SECONDS COMMAND...
 
 The keeper shares the bank's lock and exits only after every process that the program started. It stops
 them when it reads `s` from standard input, or the end of it, which is how it sees the agent die. After a
-`k` it starts the program again whenever that exits. It runs as a script, on the standard library alone.
+`k` it starts the program again whenever that exits. It writes a line to NEWS_FD whenever a start ends
+otherwise than the last: why it failed, or nothing once the program has stayed up for SETTLE_SECONDS.
+
+It runs as a script, on the standard library alone.
 """
 
 import ctypes
@@ -38,8 +41,13 @@ def children() -> list[int]:
 
 
 class Keeper:
-    def __init__(self, hold: int, stop_seconds: float, command: list[str]) -> None:
-        self.hold, self.stop_seconds, self.command = hold, stop_seconds, command
+    def __init__(
+        self, hold: int, news: int, settle_seconds: float, stop_seconds: float, command: list[str]
+    ) -> None:
+        self.hold, self.news, self.command = hold, news, command
+        self.settle_seconds, self.stop_seconds = settle_seconds, stop_seconds
+        self.told: str | None = None
+        os.set_blocking(news, False)
         self.restarts = self.stopping = False
         self.status = 0
         self.program: subprocess.Popen[bytes] | None = None
@@ -52,7 +60,7 @@ class Keeper:
 
     def run(self) -> int:
         while not self.stopping:
-            self.start()
+            self.tell(self.start() or self.settle())
             while self.reap() and not self.stopping:
                 self.listen(None)
             self.listen(0)
@@ -64,7 +72,8 @@ class Keeper:
         self.stop()
         return self.status
 
-    def start(self) -> None:
+    def start(self) -> str:
+        """Why the program did not start, if it did not."""
         try:
             self.program = subprocess.Popen(
                 self.command,
@@ -73,8 +82,24 @@ class Keeper:
                 preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
             )
         except OSError as error:
-            print(f"tinyship-device: cannot start {self.command[0]}: {error.strerror}", file=sys.stderr)
             self.status = NOT_STARTED
+            return f"cannot start {self.command[0]!r}: {error.strerror}"
+        return ""
+
+    def settle(self) -> str:
+        """Why the program did not stay up, if it did not."""
+        settled = time.monotonic() + self.settle_seconds
+        while self.reap():
+            if self.stopping or (left := settled - time.monotonic()) <= 0:
+                return ""
+            self.listen(left)
+        return f"the program exited with status {self.status}"
+
+    def tell(self, trouble: str) -> None:
+        if trouble != self.told:
+            with suppress(OSError):  # the agent has died, or has not been reading
+                os.write(self.news, f"{trouble}\n".encode())
+                self.told = trouble
 
     def listen(self, seconds: float | None) -> None:
         for source in select.select([0, self.wakeup], [], [], seconds)[0]:
@@ -109,4 +134,5 @@ class Keeper:
 
 
 if __name__ == "__main__":
-    sys.exit(Keeper(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]).run())
+    _, hold, news, settle, stop, *command = sys.argv
+    sys.exit(Keeper(int(hold), int(news), float(settle), float(stop), command).run())

@@ -1,6 +1,7 @@
 """An external program that runs the model itself, for applications not written in Python."""
 
 import os
+import select
 import subprocess
 import sys
 import time
@@ -33,7 +34,7 @@ class Program:
     command: Sequence[str]
     health_command: Sequence[str] | None = None  # tried until it exits 0
     health_seconds: float = 30.0  # how long it is tried for
-    settle_seconds: float = 2.0  # with no health command, how long the program must stay up
+    settle_seconds: float = 2.0  # how long it must stay up, unless a trial has a health command to ask
     stop_seconds: float = 5.0  # from SIGTERM to SIGKILL
 
 
@@ -51,22 +52,25 @@ class RunningProgram:
             f"TINYSHIP_MODEL_{key.upper()}": fact for key, fact in facts.items()
         }
         hold = bank.fileno()
-        self._keeper = subprocess.Popen(
-            [
-                sys.executable,
-                "-IS",
-                _KEEPER,
-                str(hold),
-                str(program.stop_seconds),
-                *self._fill(program.command),
-            ],
-            stdin=subprocess.PIPE,
-            stdout=_STDERR,
-            bufsize=0,
-            env=self._environment,
-            pass_fds=[hold],
-            start_new_session=True,
-        )
+        heard, news = os.pipe()
+        self._news = os.fdopen(heard, "rb", buffering=0)
+        self._trouble: str | None = None  # until the first start has ended one way or the other
+        terms = map(str, (hold, news, program.settle_seconds, program.stop_seconds))
+        try:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-IS", _KEEPER, *terms, *self._fill(program.command)],
+                stdin=subprocess.PIPE,
+                stdout=_STDERR,
+                bufsize=0,
+                env=self._environment,
+                pass_fds=[hold, news],
+                start_new_session=True,
+            )
+        except BaseException:
+            self._news.close()
+            raise
+        finally:
+            os.close(news)
 
     def check_health(self) -> None:
         program = self._program
@@ -80,6 +84,16 @@ class RunningProgram:
                 why = f"the health command did not succeed in {program.health_seconds:g} s"
                 raise ProtocolError(Failure.HEALTH_CHECK_FAILED, why)
         self._stay_up(0)
+        self._trouble = ""
+
+    def trouble(self) -> str:
+        """Why the last start failed, or nothing while the program is up. It waits for the first to settle."""
+        patience = self._program.settle_seconds + _EXIT_SECONDS
+        while select.select([self._news], [], [], patience if self._trouble is None else 0)[0]:
+            if not (line := self._news.readline()):
+                return self._trouble or f"the program exited with status {self._keeper.wait()}"
+            self._trouble = line.decode(errors="replace").strip()
+        return self._trouble or ""
 
     def keep_running(self) -> None:
         """From now on, start the program again whenever it exits."""
@@ -92,6 +106,7 @@ class RunningProgram:
         self._tell(b"s")  # closing is not enough: a fork of the application holds the pipe too
         if self._keeper.stdin:
             self._keeper.stdin.close()
+        self._news.close()
         try:
             status = self._keeper.wait(self._program.stop_seconds + _EXIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -113,8 +128,8 @@ class RunningProgram:
 
     def _stay_up(self, seconds: float) -> None:
         with suppress(subprocess.TimeoutExpired):
-            status = self._keeper.wait(seconds)
-            raise ProtocolError(Failure.HEALTH_CHECK_FAILED, f"the program exited with status {status}")
+            self._keeper.wait(seconds)
+            raise ProtocolError(Failure.HEALTH_CHECK_FAILED, self.trouble())
 
     def _healthy(self, command: Sequence[str], seconds: float) -> bool:
         try:

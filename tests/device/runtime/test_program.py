@@ -82,7 +82,7 @@ def test_a_daemon_that_the_program_left_is_stopped_too(stage, tmp_path):
     ("program", "message"),
     [
         (Program(["sh", "-c", "exit 3"], settle_seconds=60), "exited with status 3"),
-        (Program(["/no/such/program"], settle_seconds=60), "exited with status 127"),
+        (Program(["/no/such/program"], settle_seconds=60), "cannot start .*No such file"),
         (Program(["sleep", "120"], ["false"], health_seconds=0.2), "did not succeed"),
         (Program(["sleep", "120"], ["sleep", "120"], health_seconds=0.2), "did not succeed"),
         (Program(["sleep", "120"], ["/no/such/check"]), "did not start"),
@@ -130,3 +130,16 @@ time.sleep(120)
         process.kill()
     until(lambda: writable(Bank(tmp_path, "a")))
     assert not alive(pid)
+
+
+def test_a_program_is_down_for_as_long_as_it_cannot_be_started_again(stage, tmp_path):
+    broken = tmp_path / "broken"
+    script = Script(tmp_path, before=f"[ -e {broken} ] && exit 3", settle_seconds=0.5)
+    with script.host() as host:
+        install(host, m=stage(times(2)))
+        assert host.trouble("m") == ""
+        broken.touch()
+        os.kill(int(script.starts()[0][0]), signal.SIGKILL)
+        until(lambda: host.trouble("m") == "the program exited with status 3")
+        broken.unlink()
+        until(lambda: not host.trouble("m"))
