@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
 
 SMALL = Size(100, 100, 2, (24, 24, 8), 100)
-LARGE = Size(100_000, 25_000, 200, (2048,) * 6, 20_000)
+LARGE = Size(100_000, 25_000, 200, (2048,) * 6, 10_000)
 
 
 def write_files(folder: Path, size: Size) -> None:

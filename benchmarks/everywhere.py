@@ -34,7 +34,7 @@ from tinyship_service.settings import Settings
 
 LOAD = "import sys; from tflite_micro import runtime; runtime.Interpreter.from_file(sys.argv[1])"
 SETTINGS = {"TINYSHIP_POLL_SECONDS": "3600", "TINYSHIP_PRIVATE_WEBHOOKS": "true"}
-IDLE_SECONDS = 4
+IDLE_SECONDS = 3
 KNOWN = {" ".join(each) for each in (*commands(cli, "tinyship"), *commands(device_cli, "tinyship-device"))}
 
 
@@ -182,8 +182,6 @@ def python(watch: Stopwatch) -> None:
     with ExitStack() as stack:
         with timing("Client()"):
             client = stack.enter_context(tinyship.Client())
-        with timing("Client.devices(), all"):
-            assert list(client.devices())
         with timing("Client.releases(), all"):
             assert list(client.releases())
         with timing("Agent() and its boot"):

@@ -82,7 +82,7 @@ def _pause(plan: Plan, row: RolloutRow, devices: int, now: float) -> float:
     """Seconds until the next look. Rollouts pile up, and those that have ended must cost next to nothing."""
     age, pause = now - row.changed_at, devices // DEVICES_A_SECOND
     if not _is_watched(plan, row):
-        return pause + min(age // 10, 600 * (1 + pause))
+        return 4 * pause + min(age // 10, 600 * (1 + pause))
     return pause if row.state == State.RUNNING else pause + min(age // 3600, 10)
 
 
