@@ -59,3 +59,11 @@ def test_huge_file_is_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2**30)
     assert "limit of 256 MiB" in refusal(delta("make", OLD, tmp_path / "huge", tmp_path / "patch"), 2)
+
+
+def test_arguments_in_the_order_of_apply_do_not_destroy_the_model(patch, tmp_path):
+    model = tmp_path / "model.tflite"
+    model.write_bytes(OLD.read_bytes())
+    assert "holds a model" in refusal(delta("make", OLD, patch, model), 2)
+    assert model.read_bytes() == OLD.read_bytes()
+    assert (delta("apply", OLD, patch, model).returncode, model.read_bytes()) == (0, NEW.read_bytes())

@@ -60,7 +60,7 @@ def apply(old: Path, patch: Path, out: Path) -> None:
         raise Refused(f"{patch} was not made from {old}: {error}.") from None
     except delta.PatchError as error:
         raise Refused(f"{patch} cannot be applied: {error}.") from None
-    with saving(out) as file:
+    with saving(out, may_replace_model=True) as file:
         file.write(result)
     sha256 = hashlib.sha256(result).hexdigest()
     emit(
