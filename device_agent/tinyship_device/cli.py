@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tinyship_device.command_group import CommandGroup
 from tinyship_device.errors import DeviceError
 from tinyship_protocol.failures import Failure, ProtocolError, describe
 
@@ -34,6 +35,15 @@ def _options(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 def _remember_json(context: click.Context, parameter: click.Parameter, value: bool) -> None:
     context.meta["json"] = context.meta.get("json") or value
+
+
+def _version(context: click.Context, parameter: click.Parameter, asked: bool) -> None:
+    if asked:
+        from importlib.metadata import distributions
+
+        package, *_ = *distributions(name="tinyship-device"), *distributions(name="tinyship")  # both hold it
+        click.echo(f"tinyship-device, version {package.version}")
+        context.exit()
 
 
 def _commands(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -78,7 +88,15 @@ health_option = click.option(
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_version,
+    help="Show the version and exit.",
+)
 @json_option
 def cli() -> None:
     """Keep this device's models up to date.
@@ -139,8 +157,13 @@ def enroll(
     runtimes = [Runtime[runtime.upper()]] if runtime else installed()
     folder.create()
     with folder.storage(settings) as storage:
+        former = storage.identity.device
         profile = enrolment.enroll(storage, transport, token, device, runtimes, wipe)
         folder.save(settings)
+    if former not in (None, device):
+        _note(
+            f"This folder was {former}, which rollouts still count until `tinyship device retire {former}`."
+        )
     _emit(
         {"id": device, "profile": profile.name, "runtime": profile.runtime.name.lower()},
         f"Enrolled {device} with profile {profile.name}. Next: tinyship-device run --dir {directory}",

@@ -1,9 +1,11 @@
+import importlib.metadata
 import subprocess
 import sys
 
 import click
 import pytest
 
+from tests.servers import run
 from tinyship.main import cli
 from tinyship_device.cli import cli as device_cli
 
@@ -31,7 +33,11 @@ def commands(command, *path):
 @pytest.mark.parametrize(
     ("module", "group", "own"),
     [
-        ("tinyship.main", cli, {"tinyship", "tinyship_gate", "tinyship_protocol", "tinyship_service"}),
+        (
+            "tinyship.main",
+            cli,
+            {"tinyship", "tinyship_device", "tinyship_gate", "tinyship_protocol", "tinyship_service"},
+        ),
         ("tinyship_device.cli", device_cli, {"tinyship_device", "tinyship_protocol"}),
     ],
 )
@@ -41,3 +47,13 @@ def test_no_help_imports_anything_heavy(module, group, own):
     assert (done.returncode, done.stdout.count("Usage:")) == (0, len(lines)), done.stderr
     light = sys.stdlib_module_names - SLOW_IN_THE_STANDARD_LIBRARY
     assert set(done.stderr.split()) - light == {"click", *own}
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    done = run("tinyship", "chek")
+    assert (done.returncode, "Did you mean 'check'?" in done.stderr) == (2, True)
+
+
+def test_both_commands_tell_the_same_version():
+    (version,) = {run(name, "--version").stdout.split()[-1] for name in ("tinyship", "tinyship-device")}
+    assert version == importlib.metadata.version("tinyship")

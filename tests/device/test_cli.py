@@ -104,3 +104,9 @@ def test_a_confirmed_model_whose_program_does_not_start_is_not_running(board, se
 
     assert board.json("sync", "--program=wakeword=sleep 600")["models"]["wakeword"]["fault"] is None
     assert server.last_check_in.models[0].active
+
+
+def test_enrolling_under_another_id_names_the_one_left_behind(board, server):
+    enroll = ["enroll", "--url", board.url, "--token", server.token, "--id"]
+    assert [board.run(*enroll, "a").stderr for _ in range(2)] == ["", ""]
+    assert "tinyship device retire a" in board.run(*enroll, "b").stderr
