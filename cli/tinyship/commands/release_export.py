@@ -24,12 +24,13 @@ from tinyship.saving import saving
     "--output",
     "--out",
     "-o",
-    type=click.Path(path_type=Path),
+    "target",
+    type=click.Path(),
     default=".",
     help="A file, or a folder for NAME-VERSION.zip or NAME_model.c.  [default: this folder]",
 )
 @json_option
-def command(release: tuple[str, str], profile: str | None, form: str, output: Path) -> None:
+def command(release: tuple[str, str], profile: str | None, form: str, target: str) -> None:
     """Write a signed release as a bundle, or as C source for a firmware build.
 
     A bundle holds the model, the signed release, the gate report, its proof in the audit log and an OpenSSF
@@ -46,6 +47,9 @@ def command(release: tuple[str, str], profile: str | None, form: str, output: Pa
         profiles = ", ".join(each["profile"] for each in (found, *others))
         raise TinyshipError(f"{label} has a release for each of {profiles}. Choose one with --profile.")
     packed = server.release_bundle(found["id"])
+    output = Path(target)
+    if target.endswith("/"):
+        output.mkdir(parents=True, exist_ok=True)
     if form == "bundle":
         name = "-".join(filter(None, (*release, profile)))
         files = {output / f"{name}.zip" if output.is_dir() else output: packed}

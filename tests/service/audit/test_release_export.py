@@ -102,3 +102,8 @@ def test_the_header_counts_the_variables_that_the_interpreter_must_make_room_for
     desk.publish(model, model="wakeword")
     desk.json("release", "export", "wakeword@1", "--format", "c")
     assert "#define WAKEWORD_VARIABLE_COUNT 6\n" in (desk.folder / "wakeword_model.h").read_text()
+
+
+def test_a_name_that_ends_in_a_slash_is_a_folder(desk):
+    desk.publish()
+    assert desk.json("release", "export", "gesture@1", "-o", "new/")["files"] == ["new/gesture-1.zip"]
