@@ -46,3 +46,10 @@ def test_destructive_command_without_a_terminal_needs_yes(live):
     live.json("token", "create", "bad-input")
     assert "--yes" in servers.refusal(live.run("token", "revoke", "bad-input"), 2)
     assert live.json("token", "revoke", "bad-input", "--yes")[0]["revoked_at"]
+
+
+def test_wrong_address_of_a_live_server_says_what_to_change(live):
+    with_path = live.run("release", "list", TINYSHIP_URL=f"{live.url}/api/v1")
+    assert "Check TINYSHIP_URL" in servers.refusal(with_path, 2)
+    with_tls = live.run("release", "list", TINYSHIP_URL=live.url.replace("http", "https"))
+    assert "http:// only" in servers.refusal(with_tls, 2)

@@ -70,9 +70,11 @@ class Connection:
                     raise self._refusal(response)
                 yield response
         except httpx2.TransportError as error:
+            advice = "Start the server with `tinyship serve`, or set TINYSHIP_URL."
+            if "[SSL" in str(error):
+                advice = "`tinyship serve` speaks http:// only, and a private CA needs SSL_CERT_FILE."
             raise TinyshipError(
-                f"No answer from {self.url} ({error or 'timed out'}). "
-                "Start the server with `tinyship serve`, or set TINYSHIP_URL."
+                f"No answer from {self.url} ({str(error) or 'timed out'}). {advice}"
             ) from None
 
     def request(self, method: str, path: str, params: Json | None = None, **body: Any) -> Any:
@@ -101,6 +103,8 @@ class Connection:
         try:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
+            detail = response.reason_phrase
+        if detail == response.reason_phrase:  # no route of the API has answered
             detail = (
                 f"{self.url} answered {response.status_code} {response.reason_phrase}. Check TINYSHIP_URL."
             )
