@@ -8,6 +8,7 @@ import click
 
 from tinyship import fleet_text
 from tinyship.commands.remote import FILE, client, duration
+from tinyship.errors import TinyshipError
 from tinyship.output import Record, confirm, emit, json_option, moment, note, pairs, table, yes_option
 
 STATES = ["online", "silent", "retired", "held", "pinned", "updating", "failed", "revoked"]
@@ -108,7 +109,11 @@ def pin(device: str, releases: tuple[str, ...]) -> None:
 def unpin(device: str, model: str | None) -> None:
     """Let a device follow rollouts again: for one model, or for all."""
     server = client()
-    unpinned = server.unpin_device(device, model and model.partition("@")[0])
+    model = model and model.partition("@")[0]
+    before = server.device(device)
+    if model and before["state"] != "retired" and model not in before["models"]:
+        raise TinyshipError(f"{device} has no model {model}. See `tinyship device show {device}`.")
+    unpinned = server.unpin_device(device, model)
     emit(unpinned, f"{device} follows rollouts{f' of {model}' if model else ''} again.")
     _say_moves(server.device(device))
 

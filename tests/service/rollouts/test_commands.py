@@ -76,6 +76,7 @@ def test_devices_are_labelled_pinned_and_retired(desk):
     assert desk.lines("device", "list", "--unseen-for", "1h") == []
     assert "1  gesture@2 (default)" in desk.run("device", "summary").out
     desk.json("rollout", "start", "gesture@1")
+    assert "has no model gestur." in desk.run("device", "unpin", "d-1", "gestur").err
     assert "It runs gesture@2, and is to run 1 (rollout 1)" in desk.run("device", "unpin", "d-1").err
     assert desk.json("device", "show", "d-1")["models"]["gesture"]["pin"] is None
     assert desk.run("device", "retire", "d-1").status == 2
