@@ -96,7 +96,12 @@ def _status(plan: Plan, stored: Stored, device: Device, standing: Standing, mode
     wanted = next((each for each in target.releases if each.model == model), None) if target else None
     passed = list(_newer_rollouts(plan, stored, device, standing))
     why = [*_progress(plan, device, standing, row), *(text for text, _ in passed)]
-    if desire.fleeing(plan, device, standing.group) and standing.step in (None, Step.CONFIRMED):
+    pinned = target is not None and target.source == desire.PIN
+    if (
+        not pinned
+        and desire.fleeing(plan, device, standing.group)
+        and standing.step in (None, Step.CONFIRMED)
+    ):
         why.append("What it runs was revoked or rolled back, and it has no release to go back to.")
     return ModelStatus(
         version=running.version if running else None,

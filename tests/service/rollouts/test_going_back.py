@@ -106,3 +106,13 @@ def test_release_that_only_other_devices_run_is_no_way_back(field):
     lima, oslo = (field.try_start("2", where={"site": site}).json() for site in ("lima", "oslo"))
 
     assert (lima["notes"], "first release to reach these devices" in " ".join(oslo["notes"])) == ([], True)
+
+
+def test_device_pinned_to_a_rolled_back_release_is_not_called_stranded(field):
+    (device,) = field.on_version_1(1)
+    number = field.start("2")
+    field.rounds()
+    field.steer(number, "rollback")
+    pin(field, device, gesture="2")
+    assert "as its pin says" in field.why(device)
+    assert "no release to go back to" not in field.why(device)
