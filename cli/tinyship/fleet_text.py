@@ -20,7 +20,8 @@ def runs(found: Record) -> str:
 def _running(name: str, model: Record) -> str:
     marks = [model["revoked"] and "revoked", model["pin"] and f"pinned to {model['pin']}", model["update"]]
     marked = ", ".join(filter(None, marks))
-    return f"{name}@{model['version'] or '-'}" + (f" ({marked})" if marked else "")
+    release = f"{name}@{model['version']}" if model["version"] else f"{name}: no release"
+    return release + (f" ({marked})" if marked else "")
 
 
 def moves(found: Record) -> Iterator[str]:

@@ -63,6 +63,8 @@ def _guard(guard: Record, rollout: Record) -> str:
     subject = f" on {guard['model']} ({guard['profile']})" if several else ""
     figures = [f"{name} {guard[name]:.4g}" for name in ("new", "old", "bound") if guard[name] is not None]
     figures.append(f"{guard['new_samples']:,} samples")
+    if guard["bound"] is None and guard["new_samples"]:
+        figures.append("too few of the old version")
     return f"  {guard['guard']}{subject} {guard['verdict'].replace('_', ' ')}: {', '.join(figures)}"
 
 

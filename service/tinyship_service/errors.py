@@ -59,6 +59,7 @@ def explain(mistakes: Sequence[Mapping[str, Any]]) -> str:
     lines = []
     for mistake in mistakes[:10]:
         where = ".".join(str(part) for part in mistake["loc"] if part not in ("body", "query", "path"))
+        where = "The name of the model" if where == "model" else where  # or it reads as a verdict on the file
         why = _PATTERNS_IN_WORDS.get(mistake.get("ctx", {}).get("pattern")) or mistake["msg"]
         why = why.removeprefix("Value error, ")
         lines.append(f"{where} is not valid: {why}" if where else why)

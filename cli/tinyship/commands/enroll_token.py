@@ -2,7 +2,7 @@
 
 import click
 
-from tinyship.commands.remote import client, duration
+from tinyship.commands.remote import client, duration, listed_number
 from tinyship.fleet_text import labelled
 from tinyship.output import confirm, emit, json_option, moment, note, pairs, table, yes_option
 
@@ -53,7 +53,7 @@ def list_tokens() -> None:
 
 
 @command.command()
-@click.argument("token_id", metavar="ID", type=click.IntRange(0))
+@click.argument("token_id", metavar="ID", type=listed_number)
 @yes_option
 @json_option
 def revoke(token_id: int) -> None:

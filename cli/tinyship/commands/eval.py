@@ -18,13 +18,18 @@ def command() -> None:
 @click.argument("file", type=FILE)
 @click.option("--min-accuracy", type=click.FloatRange(0, 1), help="For a set with class labels.")
 @click.option("--max-error", type=click.FloatRange(0), help="For a set with target values.")
-@click.option("--max-drop", type=click.FloatRange(0), help="How much worse than the deployed release.")
+@click.option(
+    "--max-drop",
+    type=click.FloatRange(0),
+    help="How much worse than the deployed release: 0.01 is one point.",
+)
 @json_option
 def set_evaluation(name: str, file: Path, **thresholds: float | None) -> None:
     """Check every later release of model NAME on FILE, an .npz with inputs `x` and answers `y`."""
     saved = client().set_evaluation(name, file, **thresholds)
     bounds = [f"{key.replace('_', ' ')} {saved[key]:g}" for key in thresholds if saved[key] is not None]
-    emit(saved, f"Releases of {name} are now checked on {file.name}: {', '.join(bounds)}.")
+    unbounded = "no bound, so any score passes. Set one with --min-accuracy, --max-error or --max-drop"
+    emit(saved, f"Releases of {name} are now checked on {file.name}: {', '.join(bounds) or unbounded}.")
 
 
 @command.command("list")

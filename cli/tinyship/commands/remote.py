@@ -36,3 +36,10 @@ def release_name(text: str) -> tuple[str, str]:
     if not model or not version:
         raise ValueError(f"{text!r} is not NAME@VERSION, as in wakeword@1.2.0.")
     return model, version
+
+
+def listed_number(text: str) -> int:
+    """A parameter type: the ID of a rollout or an enrolment token."""
+    if not re.fullmatch(r"[0-9]+", text):
+        raise ValueError("An ID is a number, from the first column of `list`.")
+    return int(text)

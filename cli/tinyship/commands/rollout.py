@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tinyship import rollout_text
-from tinyship.commands.remote import client, duration
+from tinyship.commands.remote import client, duration, listed_number
 from tinyship.fleet_text import labelled
 from tinyship.output import (
     Record,
@@ -25,7 +25,7 @@ from tinyship.output import (
 
 STATES = ["running", "paused", "halted", "rolled_back", "superseded", "complete"]
 EXIT_CODES = {"complete": 0, "halted": 1, "rolled_back": 1, "superseded": 1}
-rollout_argument = click.argument("rollout_id", metavar="ID", type=click.IntRange(0))
+rollout_argument = click.argument("rollout_id", metavar="ID", type=listed_number)
 reason_option = click.option("--reason", default="", help="Kept in the audit log.")
 
 

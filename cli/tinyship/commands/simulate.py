@@ -23,7 +23,9 @@ INFERENCES = 10  # before each check-in
 @click.option("--devices", type=click.IntRange(1, 20_000), default=10, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0), help="Stop after this long, and not only at Ctrl-C.")
 @click.option("--profile", default="default", show_default=True)
-@click.option("--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE")
+@click.option(
+    "--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Given to each of them."
+)
 @click.option("--prefix", help="What their ids start with.")
 @click.option("--offline", **SHARE, help="The share, 0 to 1, that enrols and never checks in.")
 @click.option("--flaky", **SHARE, help="The share that loses packets and power.")

@@ -80,7 +80,7 @@ def wrong_types(node: Node) -> Refusal:
     if inputs and any(tensor.type == "float32" for tensor in node.outputs):
         for tensor, role in zip(node.inputs, node.rule.inputs.names, strict=False):
             if tensor and tensor.type in _NARROW and role.endswith(WEIGHT_ROLES) and _reads_floats(inputs):
-                message = f"It computes in float32, but its {node.name(tensor)} is {tensor.type}."
+                message = f"It computes in float32, but the type of its {node.name(tensor)} is {tensor.type}."
                 return Refusal("hybrid-model", message + " TFLM has no such hybrid kernel.")
     rows = [" ".join(word for word in row.split() if word != "-") for row in node.rule.types]
     message = f"TFLM has no kernel for the types ({spelled_types(node)}). It takes ({'), ('.join(rows)})."
