@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -177,6 +177,7 @@ def sync(**options: Any) -> None:
     with _agent(**options, background=False) as agent:
         synced = agent.sync()
         _show(found := agent.status())
+    _name_idle(options["programs"], found)
     down = any(model["fault"] == NOT_LOADED for model in found["models"].values())
     sys.exit(1 if down or any(order.failure for order in synced.orders.values()) else 0)
 
@@ -195,6 +196,7 @@ def run(**options: Any) -> None:
     agent = _agent(**options, on_swap=show)
     with suppress(KeyboardInterrupt), agent:
         show()
+        _name_idle(options["programs"], agent.status())
         while True:
             signal.pause()
 
@@ -253,6 +255,12 @@ def _agent(programs: Mapping[str, list[str]], health: Mapping[str, list[str]], *
     return Agent(programs={name: Program(programs[name], health.get(name)) for name in programs}, **options)
 
 
+def _name_idle(programs: Iterable[str], found: Mapping[str, Any]) -> None:
+    for name in programs:
+        if name not in found["models"]:
+            _note(f"This device has no model {name}, so that program waits until one arrives.")
+
+
 def _show(found: Mapping[str, Any]) -> None:
     lines = [f"Device {found['id'] or '(not enrolled)'}, profile {found['profile']}"]
     for name, model in found["models"].items():
@@ -269,6 +277,8 @@ def _show(found: Mapping[str, Any]) -> None:
             lines.append(
                 "  not running: it did not load, or its program did not start. The agent's log says why."
             )
+        elif model["fault"] == describe(Failure.WRONG_PROFILE):
+            lines.append(f"  not running: it is not signed for {found['profile']}, the last --profile given.")
         elif model["fault"]:
             lines.append(f"  fault: {model['fault']}")
     _emit(found, "\n".join(lines if found["models"] else [*lines, "No models yet."]))

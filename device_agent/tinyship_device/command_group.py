@@ -17,4 +17,4 @@ class CommandGroup(click.Group):
             click.echo("\nInterrupted.", err=True)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it as it exits
-        ctx.exit(2)
+        raise click.exceptions.Exit(2)

@@ -110,3 +110,9 @@ def test_enrolling_under_another_id_names_the_one_left_behind(board, server):
     enroll = ["enroll", "--url", board.url, "--token", server.token, "--id"]
     assert [board.run(*enroll, "a").stderr for _ in range(2)] == ["", ""]
     assert "tinyship device retire a" in board.run(*enroll, "b").stderr
+
+
+def test_a_mistyped_program_or_profile_is_pointed_out(board):
+    board.enroll().take(board.publish(1))
+    assert "has no model wakewrd" in board.run("sync", "--program=wakewrd=sleep 600").stderr
+    assert "not signed for defualt" in board.run("sync", "--profile=defualt").stdout
