@@ -46,7 +46,7 @@ class Child:
             env=self._environment,
             pass_fds=self._keep,
             stdin=subprocess.PIPE,
-            stdout=sys.__stderr__,
+            stdout=subprocess.DEVNULL,  # all logs go to standard error, and Celery chatters here
             start_new_session=True,
         )
 
