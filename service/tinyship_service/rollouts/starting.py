@@ -160,8 +160,9 @@ def _no_way_back(session: Session, plan: Plan, group: list[Release], where: dict
             each.state is not State.ROLLED_BACK and each.labels.items() <= where.items()
             for each in plan.naming.get(release.id, ())
         )
-        run = SlotRow.running == release.id, *has_labels(where, SlotRow.device)
-        return not release.revoked and (rolled_out or _any(session, *run))
+        # Asked first without the labels, or a release that nobody runs costs a walk through a whole site.
+        runs, theirs = SlotRow.running == release.id, has_labels(where, SlotRow.device)
+        return not release.revoked and (rolled_out or (_any(session, runs) and _any(session, runs, *theirs)))
 
     # A member of the group that stays at its version needs no way back.
     for release in [each for each in group if not in_use(each)] or [max(group)]:
