@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import insert
 
-from tinyship_protocol.failures import describe
+from tinyship_protocol.failures import Failure, describe
 from tinyship_protocol.messages import BankState, CheckIn, ModelReport, OrderReport, Phase
 from tinyship_service.audit.events import Event
 from tinyship_service.audit.log import record
@@ -41,6 +41,8 @@ def _absorb_slot(tx: Transaction, plan: Plan, stored: Stored, slot: SlotRow, sai
     slot.spare_bank, slot.spare_state = (spare.bank, spare.state) if spare else (None, None)
     slot.spare = _id(_release(plan, slot, spare.release_id if spare else None))
     slot.floor_epoch, slot.floor_security_version = said.floor
+    # A model that does not load is still in its bank. If it then runs again, the device has not moved.
+    stalled, resumes = said.fault == Failure.LOAD_FAILED, slot.fault == Failure.LOAD_FAILED
     slot.fault = said.fault
 
     # Until a trial is confirmed, the release in the spare bank is still the one that counts.
@@ -52,9 +54,9 @@ def _absorb_slot(tx: Transaction, plan: Plan, stored: Stored, slot: SlotRow, sai
     if ordered and order and order.phase is Phase.CONFIRMED:
         _confirmed(tx, plan, stored, slot)
     elif document != slot.running_document:
-        _runs_unordered(tx, plan, stored, slot, release, document)
+        _runs_unordered(tx, plan, stored, slot, release, document, resumes and slot.ordered is not None)
     if document != slot.running_document:
-        slot.previous = slot.running or slot.previous
+        slot.previous = slot.previous if stalled else slot.running or slot.previous
         slot.running, slot.running_document, slot.metrics = _id(release), document, None
     if slot.update_state == UpdateState.UPDATING:
         _follow_order(tx, plan, stored, slot, order)
@@ -125,8 +127,9 @@ def _runs_unordered(
     slot: SlotRow,
     release: Release | None,
     document: bytes | None,
+    resumed: bool,
 ) -> None:
-    """A factory release, a fall back from a corrupt bank, a wipe or new firmware."""
+    """A factory release, a fall back from a corrupt bank, a wipe, new firmware or a load that failed."""
     about = _about(slot, release) | {"fault": describe(slot.fault) if slot.fault else None}
     if document and release is None:
         about["document"] = document.hex()
@@ -134,7 +137,7 @@ def _runs_unordered(
     record(tx, Event.DEVICE_RUNNING, **about)
     before = plan.release(slot.running)
     installed = before is None or (release is not None and before.profile != release.profile)
-    if release and installed and not slot.fault and release.id != slot.ordered:
+    if release and installed and not (slot.fault or resumed) and release.id != slot.ordered:
         slot.factory = release.id
 
 

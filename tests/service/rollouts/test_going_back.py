@@ -1,8 +1,11 @@
 """Where devices go when they leave a release, and that they leave none unasked."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.service.rollouts.test_starting import PAIR
+from tinyship_protocol.failures import Failure
 
 
 def relabel(field, device, ring):
@@ -116,3 +119,26 @@ def test_device_pinned_to_a_rolled_back_release_is_not_called_stranded(field):
     pin(field, device, gesture="2")
     assert "as its pin says" in field.why(device)
     assert "no release to go back to" not in field.why(device)
+
+
+@pytest.mark.parametrize("ordered_since", [None, "1"])
+def test_model_that_did_not_load_for_a_while_keeps_its_way_back(field, ordered_since):
+    field.publish("1"), field.publish("2")
+    (device,) = field.enrol()
+    pin(field, device, gesture="1")
+    field.call("POST", f"/devices/{device.id}/unpin")
+    number = field.start("2")
+    field.rounds(2)
+    well = device.models["gesture"]
+    device.models["gesture"] = replace(well, active=None, fault=Failure.LOAD_FAILED)
+    if ordered_since:
+        field.call("POST", f"/devices/{device.id}/pin", json={"releases": {"gesture": ordered_since}})
+    device.check_in()
+    field.call("POST", f"/devices/{device.id}/unpin")
+    device.models["gesture"] = well
+    device.sync()
+
+    field.steer(number, "rollback")
+    field.rounds()
+
+    assert device.version() == "1"
