@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -198,7 +199,7 @@ def run(**options: Any) -> None:
         show()
         _name_idle(options["programs"], agent.status())
         while True:
-            signal.pause()
+            time.sleep(1)  # not signal.pause(), which sleeps on when another thread gets the signal
 
 
 @cli.command()

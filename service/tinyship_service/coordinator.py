@@ -62,8 +62,10 @@ def run(server: Server, stop: threading.Event) -> None:
     ]
     for thread in threads:
         thread.start()
-    while (alive := server.settings.alive_file) and not stop.wait(1):
-        if time.monotonic() - min(succeeded.values()) < STALLED_SECONDS:
+    while not stop.is_set():
+        time.sleep(0.2)  # a signal's handler runs only when this thread wakes, and needs the event's lock
+        alive = server.settings.alive_file
+        if alive and time.monotonic() - min(succeeded.values()) < STALLED_SECONDS:
             with suppress(OSError):
                 alive.touch()
     for thread in threads:

@@ -132,7 +132,7 @@ def _stop(started: list[Child]) -> None:
 
 
 def supervise(server: Server, started: list[Child], stop: threading.Event) -> None:
-    while not stop.wait(0.2):
+    while not stop.is_set():
         if occupancy.is_wanted(server):
             log.info("Pausing for a restore")
             _stop(started)
@@ -142,3 +142,4 @@ def supervise(server: Server, started: list[Child], stop: threading.Event) -> No
                 child.start()
         for child in started:
             child.revive()
+        time.sleep(0.2)  # not `stop.wait`: a signal's handler sets it in this thread, and needs its lock

@@ -1,8 +1,12 @@
 import json
+import os
 import shlex
+import signal
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.device.board import gesture
@@ -67,6 +71,19 @@ def test_install_needs_no_server(board, server, tmp_path):
     (tmp_path / "release.zip").write_bytes(server.bundle(board.publish(1)))
     model = board.json("install", tmp_path / "release.zip")["models"]["wakeword"]
     assert (model["version"], model["state"], server.requests) == ("1", "confirmed", [])
+
+
+def test_run_stops_on_a_signal_that_another_thread_receives(board):
+    board.enroll().take(board.publish(1))
+    with board.start("run", "--json") as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.2)
+            other = max(thread.id for thread in psutil.Process(process.pid).threads())
+            os.kill(other, signal.SIGTERM)  # Linux prefers the thread whose id is given
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
 
 
 def test_run_restarts_an_external_program_on_each_new_bank(board, server, tmp_path):

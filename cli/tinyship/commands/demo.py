@@ -3,6 +3,7 @@
 import shlex
 import signal
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,4 +51,5 @@ def command(devices: int, keep: bool) -> None:
                     f"  {link}\n\nFor the commands:\n\n"
                     f"  export TINYSHIP_URL={client.url} TINYSHIP_TOKEN=$(cat {shlex.quote(token)})",
                 )
-                signal.pause()
+                while True:
+                    time.sleep(0.2)
