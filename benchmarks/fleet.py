@@ -16,6 +16,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import httpx2
+import psutil
 from sqlalchemy import update
 
 from benchmarks import load, measure, population
@@ -244,6 +245,17 @@ def main() -> None:
                 contenders[f"gooseBit, {SMALL:,} devices"] = goosebit(python, folder)
             running = {name: stack.enter_context(contender) for name, contender in contenders.items()}
             check_ins(running)
+            measure.table(
+                "Memory of the API process, MB",
+                ["Server", "Resident"],
+                (
+                    [name, psutil.Process(each.pid).memory_info().rss // 10**6]
+                    for name, (each, _) in running.items()
+                ),
+            )
+            print(
+                f"\nThe database of {LARGE:,} devices takes {(large / 'tinyship.db').stat().st_size // 10**6} MB."
+            )
             downloads(small, *next(iter(running.values())))
 
 
