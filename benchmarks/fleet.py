@@ -253,9 +253,8 @@ def main() -> None:
                     for name, (each, _) in running.items()
                 ),
             )
-            print(
-                f"\nThe database of {LARGE:,} devices takes {(large / 'tinyship.db').stat().st_size // 10**6} MB."
-            )
+            megabytes = (large / "tinyship.db").stat().st_size // 10**6
+            print(f"\nThe database of {LARGE:,} devices takes {megabytes} MB.")
             downloads(small, *next(iter(running.values())))
 
 
