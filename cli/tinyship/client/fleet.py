@@ -5,19 +5,7 @@ from pathlib import Path
 
 from tinyship.client.connection import Connection, Json, segment
 from tinyship.client.releases import File
-from tinyship.errors import TinyshipError
-
-
-def versions(releases: str | Sequence[str]) -> dict[str, str]:
-    """Each model's version, from NAME@VERSION."""
-    found: dict[str, str] = {}
-    for text in [releases] if isinstance(releases, str) else releases:
-        model, _, version = text.partition("@")
-        if not model or not version:
-            raise TinyshipError(f"{text!r} is not NAME@VERSION, as in wakeword@1.2.0.")
-        if found.setdefault(model, version) != version:
-            raise TinyshipError(f"{model} is named twice, with two versions.")
-    return found
+from tinyship.naming import versions
 
 
 class FleetClient(Connection):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tinyship.client.connection import Connection, Json, segment
-from tinyship.client.fleet import versions
+from tinyship.naming import versions
 
 ENDS = ("complete", "halted", "rolled_back", "superseded")
 

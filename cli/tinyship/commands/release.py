@@ -4,7 +4,8 @@ import click
 
 from tinyship import release_text
 from tinyship.commands import release_export
-from tinyship.commands.remote import client, release_name
+from tinyship.commands.remote import client
+from tinyship.naming import release_name
 from tinyship.output import confirm, emit, json_option, moment, table, yes_option
 
 release_argument = click.argument("release", metavar="NAME@VERSION", type=release_name)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from tinyship.commands.remote import client, release_name
+from tinyship.commands.remote import client
 from tinyship.errors import TinyshipError
+from tinyship.naming import release_name
 from tinyship.output import emit, json_option
 from tinyship.saving import saving
 

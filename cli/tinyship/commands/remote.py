@@ -30,14 +30,6 @@ def duration(text: str) -> int:
     )
 
 
-def release_name(text: str) -> tuple[str, str]:
-    """A parameter type: the model and version of NAME@VERSION."""
-    model, _, version = text.partition("@")
-    if not model or not version:
-        raise ValueError(f"{text!r} is not NAME@VERSION, as in wakeword@1.2.0.")
-    return model, version
-
-
 def listed_number(text: str) -> int:
     """A parameter type: the ID of a rollout or an enrolment token."""
     if not re.fullmatch(r"[0-9]+", text):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tinyship.commands.remote import client, release_name
+from tinyship.commands.remote import client
+from tinyship.naming import release_name
 from tinyship.output import emit, json_option, note, pairs
 
 if TYPE_CHECKING:
