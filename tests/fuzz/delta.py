@@ -4,13 +4,10 @@ The decoder may raise only `PatchError`, must keep within both banks, and must g
 resumes. The first input that breaks a promise or a limit of time or memory is saved, and ends the run.
 """
 
-import argparse
 import contextlib
 import io
 import sys
-import tempfile
 import warnings
-from pathlib import Path
 
 import atheris
 
@@ -19,6 +16,7 @@ with atheris.instrument_imports(include=["tinyship_protocol"]):
 
 from tests.delta.craft import header, stored, vectors
 from tests.delta.models import convert, trained, tuned
+from tests.fuzz import campaign
 from tinyship_protocol.delta.block import unpack
 from tinyship_protocol.delta.cursor import Cursor
 from tinyship_protocol.delta.layout import HEADER
@@ -68,20 +66,9 @@ def seeds():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument(
-        "--folder", type=Path, help="where to keep the corpus and findings (default: a new one)"
-    )
-    arguments = parser.parse_args()
-    folder = arguments.folder or Path(tempfile.mkdtemp(prefix="tinyship-fuzz-"))
-    corpus = folder / "corpus"
-    corpus.mkdir(parents=True, exist_ok=True)
-    for number, data in enumerate(seeds()):
-        (corpus / f"seed-{number}").write_bytes(data)
+    minutes, _, places = campaign.prepare(__doc__, seeds())
     warnings.simplefilter("error")
-    flags = [f"-max_total_time={max(round(arguments.minutes * 60), 1)}", f"-artifact_prefix={folder}/"]
-    atheris.Setup([sys.argv[0], *LIMITS, *flags, str(corpus)], check)
+    atheris.Setup([sys.argv[0], *LIMITS, f"-max_total_time={max(round(minutes * 60), 1)}", *places], check)
     atheris.Fuzz()
 
 

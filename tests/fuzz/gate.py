@@ -5,15 +5,12 @@ exception). The run saves an example of each kind of finding and goes on; it exi
 broken.
 """
 
-import argparse
 import hashlib
 import os
 import random
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import atheris
 
@@ -23,6 +20,7 @@ with atheris.instrument_imports(include=["tinyship_gate"]):
     from tinyship_gate.static import check
 
 from benchmarks.corpus import SHARED
+from tests.fuzz import campaign
 from tests.gate.builder import build
 from tests.gate.operators.cases import valid_cases
 from tests.gate.operators.interpreters import Interpreter, fits
@@ -113,23 +111,12 @@ def mutator(seeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument(
-        "--folder", type=Path, help="where to keep the corpus and findings (default: a new one)"
-    )
-    arguments = parser.parse_args()
-    folder = arguments.folder or Path(tempfile.mkdtemp(prefix="tinyship-fuzz-"))
-    corpus = folder / "corpus"
-    corpus.mkdir(parents=True, exist_ok=True)
     seeds = [build(*graphs) for graphs in valid_cases().values()]
     good = sorted((SHARED / "models" / "good").rglob("*.tflite"))
     seeds += [path.read_bytes() for path in good if path.stat().st_size <= LARGEST_SEED]
-    for number, data in enumerate(seeds):
-        (corpus / f"seed-{number}").write_bytes(data)
-    flags = [f"-max_len={LARGEST_MODEL}", "-len_control=0", "-verbosity=0", f"-artifact_prefix={folder}/"]
-    run = Run(folder, arguments.minutes)
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], run.test, custom_mutator=mutator(seeds))
+    minutes, folder, places = campaign.prepare(__doc__, seeds)
+    flags = [f"-max_len={LARGEST_MODEL}", "-len_control=0", "-verbosity=0", *places]
+    atheris.Setup([sys.argv[0], *flags], Run(folder, minutes).test, custom_mutator=mutator(seeds))
     atheris.Fuzz()
 
 
